@@ -1,0 +1,1 @@
+"""Frame to frame: metrics, intervals and comparisons. Knows nothing of how rows were made."""

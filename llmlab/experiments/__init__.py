@@ -1,0 +1,1 @@
+"""Plan, run and store sweeps, conversations and probes. Draws nothing."""

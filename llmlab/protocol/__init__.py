@@ -1,0 +1,34 @@
+"""Plain records and the Backend interface. Does no I/O."""
+
+from llmlab.protocol.backend import Backend, Inspectable, Meter, ModelInfo
+from llmlab.protocol.completion import Completion, ToolCall, Usage
+from llmlab.protocol.events import Delta, Emit, Event, Notice, Progress, Waiting, ignore
+from llmlab.protocol.prompts import Message, Prompt, Raw, raw
+from llmlab.protocol.request import Options, Request, TraceStep
+from llmlab.protocol.rows import COLUMNS, RunInfo
+
+__all__ = [
+    "COLUMNS",
+    "Backend",
+    "Completion",
+    "Delta",
+    "Emit",
+    "Event",
+    "Inspectable",
+    "Message",
+    "Meter",
+    "ModelInfo",
+    "Notice",
+    "Options",
+    "Progress",
+    "Prompt",
+    "Raw",
+    "Request",
+    "RunInfo",
+    "ToolCall",
+    "TraceStep",
+    "Usage",
+    "Waiting",
+    "ignore",
+    "raw",
+]

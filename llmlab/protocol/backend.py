@@ -1,0 +1,60 @@
+"""What the rest of llmlab needs from whatever answers requests."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Protocol, runtime_checkable
+
+from llmlab.protocol.completion import Completion, Usage
+from llmlab.protocol.events import Emit
+from llmlab.protocol.request import Request
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
+
+@dataclass(frozen=True)
+class ModelInfo:
+    id: str
+    context: int | None = None
+    fingerprint: str = ""  # changes when the same name may answer differently; part of the store's key
+
+
+class Backend(Protocol):
+    async def complete(self, request: Request, emit: Emit) -> Completion:
+        """Make one attempt. A streamed request emits Deltas whose texts join to the completion's."""
+
+    async def models(self, emit: Emit) -> list[ModelInfo]:
+        """What is served. A local backend loads its one model to answer."""
+
+    async def close(self) -> None: ...
+
+
+@runtime_checkable
+class Inspectable(Protocol):
+    """A backend whose model is in this process, so that its whole distribution can be seen."""
+
+    order: str  # whose order of sampler stages it follows
+
+    async def encode(self, request: Request, emit: Emit) -> list[int]:
+        """The prompt's tokens, chat template included."""
+
+    async def logits(self, token_ids: Sequence[int], last: int = 1) -> "NDArray[np.float32]":
+        """The next-token logits after each of the `last` final positions: [last, vocabulary]."""
+
+    def token_text(self, token_id: int) -> str:
+        """One token for display; part of a character shows as escaped bytes. Needs the model loaded."""
+
+    def decode(self, token_ids: Sequence[int]) -> str: ...
+
+    def ends_reply(self, token_id: int) -> bool: ...
+
+
+class Meter(Protocol):
+    """Accounts for each attempt at one request."""
+
+    async def reserve(self) -> None:
+        """Set the worst case aside before an attempt, or raise BudgetExceeded."""
+
+    def settle(self, usage: Usage | None) -> None:
+        """End the attempt. None means that nothing was billed; an empty Usage, that the cost is unknown."""

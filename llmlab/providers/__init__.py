@@ -1,0 +1,1 @@
+"""Provider profiles as data, and the request builder. Does no I/O but reading profiles."""

@@ -1,0 +1,1 @@
+"""What users hold. Each method hands its work to a lower layer."""

@@ -1,0 +1,171 @@
+"""The settings model and the normalizer."""
+
+import json
+import re
+from collections.abc import Callable, Mapping, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+from llmlab.errors import InputError
+from llmlab.resources import shipped
+from llmlab.settings.catalogue import MAX_TOKENS, PARAMETERS, suggest
+from llmlab.settings.stored import Exact, read_number, read_stored, resolve, stored_as_written
+
+PLAIN = ("max_tokens", "stop", "seed")
+MAX_FILE_BYTES = 1_000_000
+
+
+class Settings:
+    """Sampling settings as they are stored: `Settings(temperature=1.0, top_k=0)`.
+
+    Each field is an attribute, checked whenever it is set. `normalize` gives the numbers that they stand for.
+    """
+
+    _values: dict[str, Any]
+    _observers: list[Callable[[str], None]]
+
+    def __init__(self, **values: object) -> None:
+        initial = {name: parameter.initial for name, parameter in PARAMETERS.items()} | dict.fromkeys(PLAIN)
+        checked = {name: _checked(name, value) for name, value in values.items()}
+        vars(self).update(_values=initial | checked, _observers=[])
+
+    @classmethod
+    def from_dict(cls, stored: Mapping[str, object]) -> Self:
+        """Read stored values. Letter case and underscores in keys don't matter; an absent key is not set."""
+        by_spelling = {_letters(name): name for name in _names()}
+        values: dict[str, object] = {}
+        for key, value in stored.items():
+            name = by_spelling.get(_letters(key), str(key))
+            if values.setdefault(name, value) is not value:
+                raise InputError(f"{name} is given twice, as {values[name]!r} and as {value!r}. Keep one.")
+        return cls(**dict.fromkeys(_names()) | values)
+
+    @classmethod
+    def load(cls, path: str | PathLike[str]) -> Self:
+        """Read a JSON file, such as one that `save` wrote."""
+        try:
+            if Path(path).stat().st_size > MAX_FILE_BYTES:
+                raise InputError(f"it is over {MAX_FILE_BYTES:,} bytes, too large for settings.")
+            stored = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
+            if not isinstance(stored, dict):
+                raise InputError('it must hold one JSON object, such as {"temperature": 0.7}.')
+            return cls.from_dict(stored)
+        except (OSError, ValueError, RecursionError) as error:
+            raise InputError(f"Can't read settings from {path}: {error}") from None
+
+    @classmethod
+    def presets(cls) -> list[str]:
+        return sorted(path.stem for path in (shipped("data") / "presets").glob("*.json"))
+
+    @classmethod
+    def preset(cls, name: str) -> Self:
+        """The settings called `cold`, `neutral` or `creative`."""
+        if name not in cls.presets():
+            raise InputError(f"There is no preset {name!r}. {suggest(name, cls.presets())}")
+        return cls.load(shipped("data") / "presets" / f"{name}.json")
+
+    def to_dict(self) -> dict[str, Any]:
+        """The stored values as JSON data, with those that are not set left out."""
+        return {
+            name: {"exact": value.value} if isinstance(value, Exact) else value
+            for name, value in self._values.items()
+            if value is not None
+        }
+
+    def save(self, path: str | PathLike[str]) -> None:
+        try:
+            Path(path).write_text(json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+        except OSError as error:
+            raise InputError(f"Can't save settings to {path}: {error}") from None
+
+    def overridden(self, **written: object) -> "Settings":
+        """A copy with a call's keywords laid over it. Their numbers count as written: a penalty of 0 is 0."""
+        changes = {
+            name: stored_as_written(PARAMETERS[name], value) if name in PARAMETERS else value
+            for name, value in written.items()
+        }
+        return Settings(**self._values | changes)
+
+    def update(self, other: "Settings") -> None:
+        """Take every value of `other`, in place, so that bound controls follow."""
+        for name, value in other._values.items():
+            setattr(self, name, value)
+
+    def observe(self, callback: Callable[[str], None]) -> None:
+        """Call `callback(name)` after each change."""
+        self._observers.append(callback)
+
+    def unobserve(self, callback: Callable[[str], None]) -> None:
+        self._observers.remove(callback)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _names():
+            raise AttributeError(f"There is no setting {name!r}. {suggest(name, _names())}")
+        return self._values.get(name)
+
+    def __setattr__(self, name: str, value: object) -> None:
+        checked = _checked(name, value)
+        if checked != self._values.get(name):
+            self._values[name] = checked
+            for callback in list(self._observers):
+                callback(name)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy or a pickle has the values but not the observers, which belong to live controls.
+        return Settings.from_dict, (self.to_dict(),)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *_names()]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Settings) and self.to_dict() == other.to_dict()
+
+    def __repr__(self) -> str:
+        fresh = Settings()._values
+        shown = (f"{name}={value!r}" for name, value in self._values.items() if (value, fresh[name]) != (None, None))
+        return f"Settings({', '.join(shown)})"
+
+
+def normalize(stored: Settings | Mapping[str, object]) -> dict[str, Any]:
+    """What each stored value stands for. Every key is there, and None means that nothing is sent."""
+    settings = stored if isinstance(stored, Settings) else Settings.from_dict(stored)
+    numbers = {name: resolve(parameter, getattr(settings, name)) for name, parameter in PARAMETERS.items()}
+    return numbers | {name: getattr(settings, name) for name in PLAIN}
+
+
+def _names() -> list[str]:
+    return [*PARAMETERS, *PLAIN]
+
+
+def _letters(key: object) -> str:
+    return re.sub(r"[\s_-]", "", str(key)).lower()
+
+
+def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
+    unique: dict[str, object] = {}
+    for key, value in pairs:
+        if unique.setdefault(key, value) is not value:
+            raise InputError(f"{key} is given twice. Keep one.")
+    return unique
+
+
+def _checked(name: str, value: object) -> object:
+    if name not in _names():
+        raise InputError(f"There is no setting {name!r} (given {value!r}). {suggest(name, _names())}")
+    if value is None:
+        return None
+    if name == "max_tokens":
+        return resolve(MAX_TOKENS, read_stored(MAX_TOKENS, value))
+    if name == "seed":
+        # Servers read -1 as "no seed", which would make a recorded seed a false record.
+        seed = read_number(name, value, int, "a whole number from 0")
+        if seed < 0:
+            raise InputError(f"seed can't be {value!r}: it must be a whole number from 0, or None for a fresh one.")
+        return seed
+    if name == "stop":
+        strings = [value] if isinstance(value, str) else value
+        if not isinstance(strings, Sequence) or not all(isinstance(text, str) and text for text in strings):
+            raise InputError(f"stop can't be {value!r}: it must be a string or a list of strings, none empty.")
+        return list(strings) or None
+    return read_stored(PARAMETERS[name], value)

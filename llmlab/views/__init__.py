@@ -1,0 +1,1 @@
+"""Frame to picture: plots, HTML and the report. Knows nothing of widgets."""

@@ -1,0 +1,48 @@
+"""The one way that text gets into HTML: through templates that escape it."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+_WHITESPACE_MARKS = str.maketrans({" ": "␣", "\n": "↵", "\r": "␍", "\t": "⇥"})
+
+
+@dataclass(frozen=True, repr=False)
+class Html:
+    """Markup that shows itself in a notebook."""
+
+    markup: str
+    description: str
+
+    def _repr_html_(self) -> str:
+        return self.markup
+
+    def __repr__(self) -> str:
+        return f"<{self.description}>"
+
+
+def render(template: str, **values: Any) -> str:
+    """Fill in `templates/<template>.html`, inside an element that MathJax leaves alone."""
+    body = templates().get_template(f"{template}.html").render(**values)
+    return f'<div class="llmlab mathjax_ignore tex2jax_ignore">{body}</div>'
+
+
+def visible(token: str) -> str:
+    """A token with its white space shown, since " the" and "the" are different tokens."""
+    return token.translate(_WHITESPACE_MARKS)
+
+
+@cache
+def templates() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("llmlab.views"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters["visible"] = visible
+    return environment

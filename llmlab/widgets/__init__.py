@@ -1,0 +1,1 @@
+"""Notebook controls, wired to a Lab."""

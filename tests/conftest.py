@@ -1,0 +1,21 @@
+import os
+
+import pytest
+from hypothesis import settings
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.load_profile("quick")
+
+pytest_plugins = ["tests.stub"]
+
+
+@pytest.fixture(autouse=True)
+def private_environment(tmp_path, monkeypatch):
+    """No test sees the developer's keys, model or run store."""
+    for name in list(os.environ):
+        if name.endswith(("_API_KEY", "_API_TOKEN")) or name in ("LLMLAB_MODEL", "LLM_REQUEST_TIMEOUT_SECONDS"):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("LLMLAB_STORE", str(tmp_path / "default-store.db"))
