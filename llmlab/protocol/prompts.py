@@ -1,5 +1,6 @@
 """What to say: a string, a list of messages, or raw text to continue."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -21,3 +22,16 @@ Prompt = str | Raw | Sequence[Message]
 def raw(text: str) -> Raw:
     """A prompt that the model continues as it stands, with no chat template."""
     return Raw(text)
+
+
+def prompt_columns(prompt: Prompt) -> dict[str, Any]:
+    """A prompt as the two text columns that a row keeps."""
+    if isinstance(prompt, str):
+        return {"prompt": prompt, "prompt_kind": "chat"}
+    if isinstance(prompt, Raw):
+        return {"prompt": prompt.text, "prompt_kind": "raw"}
+    return {"prompt": json.dumps(list(prompt), ensure_ascii=False), "prompt_kind": "messages"}
+
+
+def prompt_from_columns(text: str, kind: str) -> Prompt:
+    return json.loads(text) if kind == "messages" else Raw(text) if kind == "raw" else text

@@ -1,0 +1,70 @@
+"""What tokens cost, in US dollars."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import lru_cache, partial
+from numbers import Real
+
+from llmlab.errors import InputError
+from llmlab.protocol import Usage
+from llmlab.providers import Target
+
+Tariff = Callable[[int, int, int], float]  # prompt, completion and cached tokens to dollars
+
+
+def check_amount(name: str, amount: object) -> None:
+    if isinstance(amount, bool) or not isinstance(amount, Real) or not 0 <= float(amount) <= math.inf:
+        raise InputError(f"{name} can't be {amount!r}: it must be a number from 0.")
+
+
+@dataclass(frozen=True)
+class Price:
+    """Dollars per million tokens: `Price(input=0.15, output=0.60)`."""
+
+    input: float
+    output: float
+
+    def __post_init__(self) -> None:
+        check_amount("The input price", self.input)
+        check_amount("The output price", self.output)
+
+    def __call__(self, prompt_tokens: int, completion_tokens: int, cached_tokens: int) -> float:
+        return (prompt_tokens * self.input + completion_tokens * self.output) / 1e6
+
+
+FREE = Price(0, 0)
+
+
+def tariff_for(target: Target, own: Price | None) -> Tariff | None:
+    """The user's price, else the published one. None means unknown, which is not free."""
+    if own is not None:
+        return own
+    if not target.profile.paid:
+        return FREE
+    if target.profile.price_provider is None:
+        return None
+    published = partial(_published_cost, target.profile.price_provider, target.model)
+    try:
+        # The table lists some models with no price, and computes 0 for them.
+        return published if published(1000, 1000, 0) > 0 else None
+    except LookupError:
+        return None
+
+
+def cost_of(usage: Usage, tariff: Tariff | None) -> float | None:
+    if tariff is FREE:
+        return 0.0
+    if tariff is None or usage.prompt_tokens is None or usage.completion_tokens is None:
+        return None
+    return tariff(usage.prompt_tokens, usage.completion_tokens, min(usage.cached_tokens or 0, usage.prompt_tokens))
+
+
+@lru_cache(maxsize=65_536)
+def _published_cost(provider: str, model: str, prompt_tokens: int, completion_tokens: int, cached_tokens: int) -> float:
+    import genai_prices
+
+    usage = genai_prices.Usage(
+        input_tokens=prompt_tokens, output_tokens=completion_tokens, cache_read_tokens=cached_tokens
+    )
+    return float(genai_prices.calc_price(usage, model, provider_id=provider).total_price)
