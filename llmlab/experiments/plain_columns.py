@@ -1,0 +1,87 @@
+"""A frame's columns as plain JSON values, and back."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from llmlab.errors import InputError
+from llmlab.protocol import COLUMNS
+
+ROWS_AT_ONCE = 10_000
+
+DtypeName = str | dict[str, Any]  # a categorical's is a dict
+
+# What JSON may hold for each kind of dtype. Pandas would turn "no" into True and 1.5 into 1.
+_JSON_TYPES: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "f": {int, float}, "M": {str}, "m": {str}}
+
+
+def plain_rows(frame: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
+    for start in range(0, len(frame), ROWS_AT_ONCE):
+        part = frame.iloc[start : start + ROWS_AT_ONCE]
+        yield from zip(*(plain_values(column) for _, column in part.items()), strict=True)
+
+
+def plain_values(column: "pd.Series[Any]") -> list[Any]:
+    """Python's own values, with None for each missing one and ISO 8601 for times."""
+    values: list[Any] = column.to_numpy(dtype=object, na_value=None, copy=True).tolist()
+    if column.dtype.kind in "Mm":
+        return [None if pd.isna(value) else value.isoformat() for value in values]
+    return values
+
+
+def as_json(value: object) -> str:
+    return _ENCODER.encode(value)
+
+
+def dtype_name(column: "pd.Series[Any]") -> DtypeName:
+    """The name that brings a column's dtype back. A column that would not come back the same is refused."""
+    if isinstance(column.dtype, pd.CategoricalDtype):
+        categories = pd.Series(column.dtype.categories, name=column.name)
+        return {"of": dtype_name(categories), "categories": plain_values(categories), "ordered": column.dtype.ordered}
+    if column.dtype.kind not in _JSON_TYPES and column.name not in COLUMNS:
+        for value in plain_values(column):
+            if not _is_json(value):
+                raise InputError(
+                    f"the column {column.name!r} holds {value!r:.60}, which would not come back the same. "
+                    "Convert the column first, for example with .astype(str)."
+                )
+    return str(column.dtype)
+
+
+def dtype_called(name: DtypeName) -> Any:
+    if isinstance(name, dict):
+        return pd.CategoricalDtype(pd.Index(typed_column("", name["categories"], name["of"])), name["ordered"])
+    # "str" is the default dtype for text, which before pandas 3 is "object".
+    return pd.Series([""]).dtype if name == "str" else pd.api.types.pandas_dtype(name)
+
+
+def typed_column(name: str, values: list[Any], dtype_name: DtypeName) -> "pd.Series[Any]":
+    dtype = dtype_called(dtype_name)
+    if allowed := {str} if isinstance(dtype, pd.StringDtype) else _JSON_TYPES.get(dtype.kind):
+        never_missing = isinstance(dtype, np.dtype) and dtype.kind in "biu"
+        if wrong := set(map(type, values)) - allowed - (set() if never_missing else {type(None)}):
+            row, value = next((row, value) for row, value in enumerate(values, start=1) if type(value) in wrong)
+            raise InputError(f"row {row} has {value!r:.60} under {name!r}, which was saved as {dtype}.")
+    if dtype.kind == "M":
+        zone = getattr(dtype, "tz", None)
+        return pd.Series(pd.to_datetime(values, format="ISO8601", utc=zone is not None)).astype(dtype)
+    column: pd.Series[Any] = pd.Series(values, dtype=dtype)
+    return column
+
+
+def _is_json(value: object) -> bool:
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_json(item) for key, item in value.items())
+    if isinstance(value, list | tuple | np.ndarray):
+        return all(map(_is_json, value))
+    return isinstance(value, str | int | float | np.integer | np.floating | np.bool_ | None)
+
+
+def _unwrapped(value: Any) -> object:
+    return value.tolist() if isinstance(value, np.generic | np.ndarray) else str(value)
+
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, default=_unwrapped)

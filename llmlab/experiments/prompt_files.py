@@ -1,0 +1,238 @@
+"""Prompt files as a frame with a row per prompt."""
+
+import json
+import re
+from collections.abc import Iterable, Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from llmlab.errors import InputError
+from llmlab.experiments.json_records import json_records
+from llmlab.experiments.tables import (
+    ErrorCell,
+    Record,
+    Wanted,
+    delimited_records,
+    refuse_cells,
+    sheet_records,
+    spelling,
+)
+from llmlab.protocol import Prompt, Raw
+from llmlab.protocol.history import check_messages
+from llmlab.resources import shipped
+from llmlab.settings.catalogue import suggest
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MAX_FILE_BYTES = 50_000_000
+MAX_PROMPTS = 1_000_000
+SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm")
+PROMPT_NAMES = ("prompt", "messages", "question", "prompts", "questions", "text", "input")
+OTHER_NAMES = {
+    "id": ("id", "prompt_id"),
+    "system": ("system", "system_prompt"),
+    "expected": ("expected", "expected_answer", "expected_output"),
+}
+RAW_SETS = ("openings",)
+
+_FIELD = r'\{(?P<name>[^{}":\n]*\w[^{}":\n]*)\}'
+
+
+def read_prompts(
+    path: str | PathLike[str],
+    *,
+    column: str | None = None,
+    sheet: str | int | None = None,
+    template: str | None = None,
+    raw: bool = False,
+    header: bool = True,
+    separator: str | None = None,
+    encoding: str = "utf-8",
+) -> "pd.DataFrame":
+    """Read a txt, CSV, TSV, JSON, JSON Lines or xlsx file: `prompt`, any `id`, `system` and `expected`, then the rest.
+
+    `column` names the prompts' column, or `template="Answer: {Body}"` builds each prompt from columns. `raw=True`
+    makes texts to continue. `separator` is a table's, or the line between a txt file's prompts.
+    """
+    try:
+        if column is not None and template is not None:
+            raise InputError("column= and template= both say where the prompt is. Give one.")
+        named = _fields(template) if template is not None else [] if column is None else [str(column)]
+        wanted = Wanted(named or PROMPT_NAMES, bool(named), header)
+        records = _read(Path(path).expanduser(), wanted, sheet, separator, encoding)
+        return _frame(records, wanted, template, raw)
+    except InputError as error:
+        raise InputError(f"Can't read prompts from {path}: {error}") from None
+    except OSError as error:
+        raise InputError(f"Can't read prompts from {Path(path).absolute()}: {error.strerror or error}.") from None
+
+
+def prompt_set(name: str) -> "pd.DataFrame":
+    """The prompts called `stories`, `facts`, `extraction`, `openings` or `chinese`."""
+    files = {path.stem: path for path in sorted((shipped("data") / "prompts").iterdir()) if path.suffix in SUFFIXES}
+    if name not in files:
+        raise InputError(f"There is no prompt set {name!r}. {suggest(name, list(files))}")
+    return read_prompts(files[name], raw=name in RAW_SETS)
+
+
+def _read(path: Path, wanted: Wanted, sheet: str | int | None, separator: str | None, encoding: str) -> list[Record]:
+    suffix = path.suffix.lower()
+    if suffix not in SUFFIXES:
+        raise InputError(f"its name must end in one of {', '.join(SUFFIXES)}. Save it as one of those.")
+    if (size := path.stat().st_size) > MAX_FILE_BYTES:
+        raise InputError(f"it has {size:,} bytes, over the limit of {MAX_FILE_BYTES // 10**6} MB. Split it.")
+    if suffix in (".xlsx", ".xlsm"):
+        return sheet_records(path, wanted, sheet)
+    if sheet is not None:
+        raise InputError("only an xlsx workbook has sheets. Leave sheet= out.")
+    text = _text(path, encoding)
+    if suffix in (".json", ".jsonl", ".ndjson"):
+        return json_records(text, wanted.names)
+    # Excel exports a table as txt, and a named column shows that one is meant.
+    if suffix != ".txt" or (wanted.named_by_user and list(map(spelling, wanted.names)) != ["prompt"]):
+        return delimited_records(text, wanted, "," if suffix == ".csv" else "\t", separator)
+    return _text_records(text, separator)
+
+
+def _text(path: Path, encoding: str) -> str:
+    fix = 'Save it as UTF-8, or name its encoding: encoding="cp1252", "utf-16" or "gb18030", for example.'
+    data = path.read_bytes()
+    try:
+        text = data.decode(encoding).removeprefix("\ufeff")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"line {line} is not {encoding} text (byte 0x{data[error.start]:02x}). {fix}") from None
+    except LookupError:
+        raise InputError(f"there is no text encoding called {encoding!r}. {fix}") from None
+    if "\0" in text:
+        raise InputError(f"it holds NUL characters, so it is not {encoding} text. {fix}")
+    return text
+
+
+def _text_records(text: str, separator: str | None) -> list[Record]:
+    lines = re.split(r"\r\n|\r|\n", text)  # splitlines would also cut at U+2028 and form feeds
+    if separator is None:
+        return [(f"line {number}", {"prompt": line}) for number, line in enumerate(lines, start=1) if line.strip()]
+    blocks: list[tuple[int, list[str]]] = [(1, [])]
+    for number, line in enumerate(lines, start=1):
+        if line.strip() == separator.strip():
+            blocks.append((number + 1, []))
+        else:
+            blocks[-1][1].append(line)
+    return [(f"line {number}", {"prompt": "\n".join(block).strip("\n")}) for number, block in blocks]
+
+
+def _frame(records: list[Record], wanted: Wanted, template: str | None, raw: bool) -> "pd.DataFrame":
+    import pandas as pd
+
+    records = [record for record in records if not all(map(_is_blank, record[1].values()))]
+    if not 0 < len(records) <= MAX_PROMPTS:
+        raise InputError(f"it holds {len(records):,} prompts, and a file takes from 1 to {MAX_PROMPTS:,}.")
+    columns = list(dict.fromkeys(name for _, values in records for name in values))
+    refuse_cells(len(records) * len(columns))
+    sources = _sources(columns, wanted, template)
+    used = [] if template else list(sources.values())
+    roles = {role: _column([c for c in columns if c not in used], names) for role, names in OTHER_NAMES.items()}
+    table: dict[str, list[Any]] = {"prompt": [_prompt(record, sources, template, raw) for record in records]}
+    for role, name in roles.items():
+        if name is not None:
+            table[role] = [_role_value(record, name, role) for record in records]
+    for name in columns:
+        if name not in [*used, *roles.values()]:
+            cells = (values.get(name) for _, values in records)
+            table[f"{name}_in_file" if name in table else name] = [None if cell == "" else cell for cell in cells]
+    _refuse_repeated_ids(records, table.get("id", ()))
+    # As objects, a missing cell stays None and whole numbers beside it stay whole.
+    return pd.DataFrame(table, dtype=object)
+
+
+def _sources(columns: list[str], wanted: Wanted, template: str | None) -> dict[str, str]:
+    """The column behind each of the template's fields, or behind the one prompt."""
+    if not (wanted.header or wanted.named_by_user) and len(columns) == 1:
+        return {"prompt": columns[0]}
+    sources = {}
+    for names in [[name] for name in wanted.names] if template else [wanted.names]:
+        if (found := _column(columns, names)) is None:
+            raise InputError(f"no column is called {names[0]!r}. Choose from {columns[:20]} with column= or template=.")
+        sources[names[0]] = found
+    return sources
+
+
+def _column(columns: list[str], names: Sequence[str]) -> str | None:
+    for name in names:
+        matching = [name] if name in columns else [found for found in columns if spelling(found) == spelling(name)]
+        if len(matching) > 1:
+            raise InputError(f"the columns {matching} could each be {name!r}. Rename all but one.")
+        if matching:
+            return matching[0]
+    return None
+
+
+def _prompt(record: Record, sources: dict[str, str], template: str | None, raw: bool) -> Prompt:
+    place, values = record
+    cells = {field: _usable(record, name) for field, name in sources.items()}
+    if all(map(_is_blank, cells.values())):
+        held = {name: str(value)[:40] for name, value in values.items() if not _is_blank(value)}
+        raise InputError(f"{place} has nothing under {[*sources.values()]}, but has {held}. Fill it in or delete it.")
+    prompt = next(iter(cells.values())) if template is None else _filled(template, cells)
+    if isinstance(prompt, list) and not raw:
+        try:
+            check_messages(prompt)
+        except InputError as error:
+            raise InputError(f"the conversation in {place} can't be sent. {error}") from None
+        return prompt
+    if type(prompt) is not int and not isinstance(prompt, str):
+        raise InputError(f"the prompt in {place} is {_as_text(prompt)[:60]}, not text. Put it in quotation marks.")
+    return Raw(str(prompt)) if raw else str(prompt)
+
+
+def _role_value(record: Record, name: str, role: str) -> object:
+    value = _usable(record, name)
+    if _is_blank(value):
+        return None
+    if role == "expected" and isinstance(value, list):
+        return value  # any of these answers
+    return _as_text(value).strip() if role == "id" else _as_text(value)
+
+
+def _usable(record: Record, name: str) -> Any:
+    place, values = record
+    if isinstance(value := values.get(name), ErrorCell):
+        raise InputError(
+            f"{place} has the formula error {value} under {name!r}. Mend the formula. If the text should start "
+            "with =, + or -, type an apostrophe before it."
+        )
+    return value
+
+
+def _refuse_repeated_ids(records: list[Record], ids: Iterable[str | None]) -> None:
+    places: dict[str, str] = {}
+    for (place, _), name in zip(records, ids, strict=False):
+        if name is not None and places.setdefault(name, place) is not place:
+            raise InputError(f"{places[name]} and {place} both have the id {name!r}. Change one, or rename the column.")
+
+
+def _pattern(template: str) -> str:
+    # As in str.format, doubled braces stand for single ones. A template with no "{{" may hold plain JSON, "}}" and all.
+    return r"\{\{|\}\}|" + _FIELD if "{{" in template else _FIELD
+
+
+def _fields(template: str) -> list[str]:
+    names = [found["name"] for found in re.finditer(_pattern(template), template) if found["name"]]
+    if not names:
+        raise InputError('the template names no column. Put one in single braces: template="Answer: {Body}".')
+    return list(dict.fromkeys(names))
+
+
+def _filled(template: str, cells: dict[str, Any]) -> str:
+    return re.sub(_pattern(template), lambda at: _as_text(cells[at["name"]]) if at["name"] else at[0][0], template)
+
+
+def _as_text(value: object) -> str:
+    return value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
+
+
+def _is_blank(value: object) -> bool:
+    return value is None or (isinstance(value, str) and not value.strip())
