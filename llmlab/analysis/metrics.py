@@ -1,0 +1,245 @@
+"""Each metric, declared once. Its summary columns, interval, verdicts and plot follow from its entry."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from llmlab.analysis import variety
+from llmlab.analysis.intervals import AMOUNT, RATE, SHARE, Scale
+from llmlab.analysis.samples import Samples, combined
+from llmlab.analysis.words import Floats
+from llmlab.errors import InputError
+from llmlab.protocol import COLUMNS
+from llmlab.settings.catalogue import suggest
+
+_PLACEHOLDER_LOGPROB = -9999  # what some servers write for a logprob that they don't report
+_NO_USAGE = "the provider reported no token counts"
+_NOT_INSPECTED = "it has to be computed first, with run.inspect() on the embedded model"
+_ONE_REPLY = "it needs two or more non-empty replies to a prompt"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Metric:
+    name: str
+    title: str
+    unit: str = ""
+    measure: Callable[[Samples], Floats]  # a number per row, or NaN; their mean over a value is the metric
+    scale: Scale | None = AMOUNT  # None where it depends on the number of samples, and so has no interval
+    ceiling: Callable[[Samples], Floats] | None = None  # each value's upper bound, where the run shows one
+    windowed: bool = False  # it reads only the common length window
+    in_logs: bool = False  # `measure` gives its logarithm, so values are compared by their ratio
+    log_axis: bool = False
+    missing: str = "no row has a reply"  # why a run may have no figure for it
+
+    def of(self, samples: Samples) -> Floats:
+        if self.name not in samples.measured:
+            samples.measured[self.name] = self.measure(samples) if len(samples) else np.empty(0)
+        return samples.measured[self.name]
+
+
+def _column(name: str) -> Callable[[Samples], Floats]:
+    return lambda samples: samples.numbers(name)
+
+
+def _token_limit(samples: Samples) -> Floats:
+    limit = np.full(len(samples.labels), np.nan)
+    np.fmax.at(limit, samples.group, samples.numbers("completion_tokens"))
+    return np.where(samples.count(samples.cut) > 0, limit, np.inf)
+
+
+def _diversity(samples: Samples) -> Floats:
+    return samples.over_texts(variety.pairwise_distance, samples.corpus.first(samples.window), samples.spoke)
+
+
+def _repetition(samples: Samples) -> Floats:
+    each_alone = np.arange(len(samples))
+    return samples.over_texts(variety.repetition, samples.corpus.first(samples.window), samples.spoke, each_alone)
+
+
+def _end_loop(samples: Samples) -> Floats:
+    # The last word of a cut-off reply may be half a word, which would hide the loop.
+    whole_words = samples.corpus.first(samples.corpus.lengths - samples.cut)
+    return samples.over_texts(variety.ends_in_loop, whole_words, samples.spoke)
+
+
+def _unique_share(samples: Samples) -> Floats:
+    usable = samples.equally_many(2)
+    replies = combined(samples.cell, pd.factorize(samples.content.str.strip())[0])
+    copies = np.bincount(replies, usable)[replies]
+    return np.where(usable, 1 / np.maximum(copies, 1), np.nan)
+
+
+def _distinct(samples: Samples, n: int) -> Floats:
+    return samples.over_texts(partial(variety.distinct, n=n), samples.corpus, samples.equally_many(1))
+
+
+def _self_bleu(samples: Samples) -> Floats:
+    return samples.over_texts(variety.bleu_against_others, samples.corpus, samples.equally_many(2))
+
+
+def _vendi(samples: Samples) -> Floats:
+    return samples.over_texts(variety.vendi_of_sets, samples.corpus, samples.equally_many(2, variety.VENDI_SAMPLES))
+
+
+def _zipf(samples: Samples) -> Floats:
+    return samples.over_texts(variety.zipf, samples.corpus, samples.equally_many(1), samples.group)
+
+
+def _log_perplexity(samples: Samples) -> Floats:
+    """Surprise per token, pooled over a value's rows. A row's number is that, plus the row's pull on it."""
+    surprise, tokens = np.full((2, len(samples)), np.nan)
+    is_raw = samples.answered & samples.frame["logprobs_kind"].isin(["raw"]).to_numpy()
+    for row, logprobs in zip(np.flatnonzero(is_raw), samples.frame["logprobs"][is_raw], strict=True):
+        numbers = np.array(logprobs, dtype=float, ndmin=1)
+        # Unknown logprobs are the least likely tokens', so a mean of the rest would be too low.
+        if len(numbers) and numbers.min() > _PLACEHOLDER_LOGPROB:
+            surprise[row], tokens[row] = -numbers.sum(), len(numbers)
+    usable = samples.shared(~np.isnan(tokens))
+    weight = np.where(usable, 1 / np.maximum(np.bincount(samples.cell, usable)[samples.cell], 1), 0)
+
+    def total(values: Floats) -> Floats:
+        return np.bincount(samples.group, weight * np.nan_to_num(values))[samples.group]
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        pooled, mean_tokens = total(surprise) / total(tokens), total(tokens) / total(np.ones(len(samples)))
+        return np.where(usable, pooled + (surprise - pooled * tokens) / mean_tokens, np.nan)
+
+
+METRICS = {
+    metric.name: metric
+    for metric in (
+        Metric(
+            name="diversity",
+            title="Diversity",
+            unit="distance between replies",
+            measure=_diversity,
+            # One unseen odd reply is in many pairs, so it can raise the mean far more than an unseen twin lowers it.
+            scale=Scale(0, 1, reach=(0.25, 1), rows_for_spread=3),
+            windowed=True,
+            missing=_ONE_REPLY,
+        ),
+        Metric(
+            name="repetition",
+            title="Repetition",
+            unit="share of word triples reused",
+            measure=_repetition,
+            scale=SHARE,
+            windowed=True,
+        ),
+        Metric(
+            name="length",
+            title="Length",
+            unit="tokens per reply",
+            measure=_column("completion_tokens"),
+            ceiling=_token_limit,
+            missing=f"{_NO_USAGE}; 'words' works without them",
+        ),
+        Metric(
+            name="words",
+            title="Length in words",
+            unit="words and marks per reply",
+            measure=lambda samples: np.where(samples.answered, samples.corpus.lengths, np.nan),
+        ),
+        Metric(
+            name="cut_off",
+            title="Cut off by the token limit",
+            unit="share of replies",
+            measure=lambda samples: np.where(samples.answered, samples.cut, np.nan),
+            scale=RATE,
+        ),
+        Metric(name="end_loop", title="Ends in a loop", unit="share of replies", measure=_end_loop, scale=RATE),
+        Metric(
+            name="unique_share",
+            title="Unique replies",
+            unit="share of replies",
+            measure=_unique_share,
+            scale=None,
+            missing=_ONE_REPLY,
+        ),
+        *(
+            Metric(
+                name=f"distinct_{n}",
+                title=f"Distinct-{n}",
+                unit=f"different {n}-grams per word",
+                measure=partial(_distinct, n=n),
+                scale=None,
+            )
+            for n in (1, 2, 3)
+        ),
+        Metric(
+            name="self_bleu",
+            title="Self-BLEU",
+            unit="lower is more varied",
+            measure=_self_bleu,
+            scale=None,
+            missing=_ONE_REPLY,
+        ),
+        Metric(
+            name="vendi",
+            title="Vendi score",
+            unit="effective number of replies",
+            measure=_vendi,
+            scale=None,
+            missing=_ONE_REPLY,
+        ),
+        Metric(name="zipf", title="Zipf coefficient", measure=_zipf, scale=None),
+        Metric(
+            name="perplexity",
+            title="Perplexity",
+            unit="under the raw model",
+            measure=_log_perplexity,
+            scale=Scale(reach=(0.25, 0.5)),
+            in_logs=True,
+            log_axis=True,
+            missing="it needs every token's logprob from before temperature and truncation, as the embedded model gives",
+        ),
+        Metric(
+            name="entropy", title="Entropy", unit="bits per token", measure=_column("entropy"), missing=_NOT_INSPECTED
+        ),
+        Metric(
+            name="kept",
+            title="Kept set",
+            unit="tokens left to draw from",
+            measure=_column("kept"),
+            scale=Scale(1),
+            log_axis=True,
+            missing=_NOT_INSPECTED,
+        ),
+        Metric(
+            name="tokens",
+            title="Token usage",
+            unit="tokens per request",
+            measure=_column("total_tokens"),
+            missing=_NO_USAGE,
+        ),
+        Metric(
+            name="cost",
+            title="Cost",
+            unit="US dollars per reply",
+            measure=_column("cost"),
+            missing="the model's price or its usage is unknown; pass prices= to Lab",
+        ),
+        Metric(name="latency", title="Latency", unit="seconds per request", measure=_column("latency_s")),
+    )
+}
+
+
+def metric_named(name: str, frame: pd.DataFrame) -> Metric:
+    """A built-in metric, or one for a score or any other numeric column."""
+    if isinstance(name, str) and name in METRICS:
+        return METRICS[name]
+    numeric = [column for column in frame if pd.api.types.is_numeric_dtype(frame[column])]
+    if name not in numeric:
+        known = dict.fromkeys([*(str(column) for column in numeric if column not in COLUMNS), *METRICS])
+        raise InputError(f"There is no metric or score {name!r}. {suggest(name, known)}")
+    seen = frame[name].dropna().astype(float)
+    if seen.isin([0, 1]).all():
+        scale = RATE
+    else:
+        scale = SHARE if seen.between(0, 1).all() else Scale(0 if seen.min() >= 0 else -math.inf)
+    unit = "share of replies" if scale.rate else "mean score"
+    return Metric(name=name, title=name, unit=unit, measure=_column(name), scale=scale, missing="no row has a score")

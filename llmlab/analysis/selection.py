@@ -1,0 +1,53 @@
+"""The best value, those that can't be told from it, and a score that the choosing hasn't flattered."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from llmlab.analysis.differences import DIFFERS, against
+from llmlab.analysis.metrics import Metric
+from llmlab.analysis.samples import Samples
+from llmlab.analysis.summary import curve
+from llmlab.errors import InputError
+
+
+@dataclass(frozen=True)
+class Choice:
+    label: str
+    points: pd.DataFrame  # the metric's curve
+    gaps: pd.DataFrame  # every other value against the winner
+    ties: list[str]
+    beaten: list[str]
+    held_out: float
+
+
+def choose(samples: Samples, metric: Metric, *, minimize: bool = False, over: str = "samples") -> Choice:
+    points = curve(samples, metric, over)
+    winner = _winner(points, minimize)
+    if winner is None:
+        raise InputError(f"No prompt has a {metric.name} at every value, so they can't be compared. Finish the run.")
+    gaps = against(samples, metric, winner, over)
+    measured = gaps[points["mean"].notna().to_numpy()[np.arange(len(points)) != winner]]
+    # Complete pairs can disagree with the means about who is ahead, and a value that is ahead there isn't beaten.
+    lead = np.log(measured["ratio"]) if metric.in_logs else measured["difference"]
+    beaten = (measured["verdict"] == DIFFERS) & ((lead > 0) == minimize)
+    ties, losers = (measured["label"][flags].tolist() for flags in (~beaten, beaten))
+    return Choice(samples.labels[winner], points, gaps, ties, losers, _held_out(samples, metric, minimize, over))
+
+
+def _winner(points: pd.DataFrame, minimize: bool) -> int | None:
+    means = points["mean"].to_numpy()
+    return None if np.isnan(means).all() else int(np.nanargmin(means if minimize else -means))
+
+
+def _held_out(samples: Samples, metric: Metric, minimize: bool, over: str) -> float:
+    """Choose on one half of the samples and score on the other, both ways round."""
+    by_prompt = over == "prompts" or not samples.sample.any()
+    odd = (samples.prompt if by_prompt else samples.sample) % 2 == 1
+    halves = [curve(samples.take(np.flatnonzero(half)), metric) for half in (odd, ~odd)]
+    scores = [
+        np.nan if (winner := _winner(chooser, minimize)) is None else scorer["mean"].iloc[winner]
+        for chooser, scorer in (halves, halves[::-1])
+    ]
+    return float(np.mean(scores))

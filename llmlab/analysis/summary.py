@@ -1,0 +1,102 @@
+"""A row per swept value: each metric with its 95% interval, and how many replies it rests on."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pandas as pd
+
+from llmlab.analysis.intervals import Estimate, Scale, check_over, estimate
+from llmlab.analysis.labels import numbers_of
+from llmlab.analysis.metrics import METRICS, Metric, metric_named
+from llmlab.analysis.samples import Samples
+from llmlab.analysis.words import Floats
+from llmlab.errors import InputError
+
+USUAL = ("diversity", "repetition", "length", "cut_off")
+
+
+def summarize(
+    frame: pd.DataFrame,
+    metrics: str | Sequence[str] | None = None,
+    *,
+    scores: Sequence[str] = (),
+    over: str = "samples",
+) -> pd.DataFrame:
+    """The scores and the usual metrics, or those named in `metrics`, or "all" that the run has figures for.
+
+    `n` counts the answered rows. A metric that rests on fewer has a count of its own, such as `diversity_n`.
+    """
+    return summary_of(Samples(frame), metrics, scores=scores, over=over)
+
+
+def summary_of(
+    samples: Samples, metrics: str | Sequence[str] | None = None, *, scores: Sequence[str] = (), over: str = "samples"
+) -> pd.DataFrame:
+    check_over(over, samples.prompts)
+    answered = samples.count(samples.answered)
+    columns = {
+        "label": pd.array(samples.labels, dtype="string"),
+        "value": numbers_of(samples.labels),
+        "n": answered,
+        "failed": samples.count(~samples.answered),
+        "empty": samples.count(samples.empty),
+    }
+    for name in _names(samples, metrics, scores):
+        metric = metric_named(name, samples.frame)
+        points = curve(samples, metric, over)
+        columns[name] = points["mean"].to_numpy()
+        if metric.scale:
+            columns |= {f"{name}_{side}": points[side].to_numpy() for side in ("low", "high")}
+        if (points["n"] != answered).any():
+            columns[f"{name}_n"] = points["n"].to_numpy()
+    return pd.DataFrame(columns)
+
+
+def curve(samples: Samples, metric: Metric, over: str = "samples") -> pd.DataFrame:
+    """One metric's `mean`, `low`, `high` and `n` for each value, over the prompts that the values share."""
+    values = metric.of(samples)
+    found = estimate_of(samples, metric, np.where(samples.shared(~np.isnan(values)), values, np.nan), over)
+    low, high = found.interval() if metric.scale else np.full((2, len(samples.labels)), np.nan)
+    points = pd.DataFrame({"mean": found.mean, "low": low, "high": high}, index=samples.labels)
+    if metric.in_logs:
+        points = points.clip(upper=700).apply(np.exp)
+    return points.round(14).assign(n=found.n)
+
+
+def estimate_of(samples: Samples, metric: Metric, values: Floats, over: str) -> Estimate:
+    return estimate(
+        values,
+        samples.group,
+        samples.prompt,
+        len(samples.labels),
+        metric.scale or Scale(-np.inf),
+        over=over,
+        ceiling=metric.ceiling(samples) if metric.ceiling else None,
+        greedy=samples.greedy,
+    )
+
+
+def has_figures(samples: Samples, name: str) -> bool:
+    return bool((~np.isnan(metric_named(name, samples.frame).of(samples))).any())
+
+
+def require(samples: Samples, name: str, over: str = "samples") -> Metric:
+    """The metric of that name, or an error that says why the run has no figures for it."""
+    metric = metric_named(name, samples.frame)
+    check_over(over, samples.prompts)
+    if not has_figures(samples, name):
+        raise InputError(f"This run has no {name}: {metric.missing if samples.answered.any() else Metric.missing}.")
+    return metric
+
+
+def usual_metrics(samples: Samples) -> list[str]:
+    uncounted = samples.answered.any() and not has_figures(samples, "length")
+    return ["words" if name == "length" and uncounted else name for name in USUAL]
+
+
+def _names(samples: Samples, metrics: str | Sequence[str] | None, scores: Sequence[str]) -> list[str]:
+    if metrics is None:
+        return [*scores, *usual_metrics(samples)]
+    if not isinstance(metrics, str):
+        return list(metrics)
+    return [*scores, *(name for name in METRICS if has_figures(samples, name))] if metrics == "all" else [metrics]

@@ -1,0 +1,100 @@
+"""The x axis of a sweep, and a curve drawn along it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import NullLocator
+
+from llmlab.analysis.labels import numbers_of, off_comes_first
+from llmlab.analysis.words import Floats
+from llmlab.views.figures import BLUE, GREY, font, literal
+
+_MOST_TICKS = 12
+
+
+class ValueAxis:
+    """Values stand at their own numbers, so that a user can draw on the axes. `off` stands apart, unjoined."""
+
+    def __init__(self, ax: Axes, parameter: str, labels: Sequence[str]) -> None:
+        self.ax = ax
+        self.numbers = pd.Series(numbers_of(labels), index=list(labels))
+        numbers = np.unique(self.numbers.dropna())
+        spacing = self._choose_scale(numbers)
+        forward, back = ax.xaxis.get_transform().transform, ax.xaxis.get_transform().inverted().transform
+        drawn = forward(numbers) if len(numbers) else np.zeros(1)
+        low, high = drawn.min(), drawn.max()
+        self._step = (high - low) / min(len(numbers) - 1, 6) if high > low else 1.0
+        off = np.nan
+        if self.numbers.isna().any():
+            side = -1 if off_comes_first(parameter) else 1
+            edge = low if side < 0 else high
+            off = edge + side * self._step * bool(len(numbers))
+            low, high = min(low, off), max(high, off)
+            if len(numbers):
+                ax.axvline(back(np.array([(edge + off) / 2]))[0], color=GREY, linestyle=":", linewidth=1)
+        self.positions = self.numbers.fillna(back(np.array([off]))[0])
+        ax.set_xlim(*back(np.array([low - 0.35 * self._step, high + 0.35 * self._step])))
+        ticks = self.positions.sort_values().drop_duplicates()
+        label_ticks(ax, parameter + spacing, ticks.to_numpy(), list(ticks.index))
+
+    def curve(
+        self,
+        points: pd.DataFrame,
+        *,
+        color: str = BLUE,
+        marker: str = "o",
+        nudge: float = 0,
+        hollow: Sequence[str] = (),
+    ) -> Any:
+        """Draw `mean`, `low` and `high`, indexed by label, and return the line. A missing mean leaves a gap."""
+        scale = self.ax.xaxis.get_transform()
+        moved = scale.transform(self.positions[points.index].to_numpy()) + nudge * self._step
+        points = points.assign(x=scale.inverted().transform(moved)).sort_values("x")
+        joined = points[self.numbers[points.index].notna()]
+        style: dict[str, Any] = {"color": color, "marker": marker, "markersize": 7 if len(points) < 25 else 3}
+        (line,) = self.ax.plot(joined["x"], joined["mean"], linewidth=2.2, clip_on=False, **style)
+        self.ax.fill_between(joined["x"], joined["low"], joined["high"], color=color, alpha=0.15, linewidth=0)
+        self.ax.vlines(points["x"], points["low"], points["high"], color=color, alpha=0.55, linewidth=1.4)
+        for dots, face in ((points.drop(joined.index), color), (points[points.index.isin(hollow)], "white")):
+            if len(dots):
+                self.ax.plot(dots["x"], dots["mean"], linestyle="", markerfacecolor=face, clip_on=False, **style)
+        return line
+
+    def _choose_scale(self, numbers: Floats) -> str:
+        """Linear if that leaves the values room, else logarithmic, else evenly spaced. Returns words for the label."""
+        if _has_room(numbers):
+            return ""
+        if numbers[0] > 0 and _has_room(np.log(numbers)):
+            self.ax.set_xscale("log")
+            return " (log scale)"
+        ranks = np.arange(len(numbers), dtype=float)
+        self.ax.set_xscale(
+            "function", functions=(lambda x: _stretched(x, numbers, ranks), lambda x: _stretched(x, ranks, numbers))
+        )
+        return " (evenly spaced, not to scale)"
+
+
+def label_ticks(ax: Axes, name: str, positions: Floats, labels: Sequence[str]) -> None:
+    inches = ax.bbox.width / ax.figure.dpi
+    texts = [literal(label).replace("default (", "default\n(") for label in labels]
+    widest = max((len(line) for text in texts for line in text.split("\n")), default=1)
+    room = min(_MOST_TICKS, max(2, int(inches / (0.1 * widest + 0.08))))
+    every = max(1, -(-len(texts) // room))
+    shown = [place for place, text in enumerate(texts) if place % every == 0 or text == "off"]
+    ax.set_xticks(positions[shown], [texts[place] for place in shown])
+    ax.xaxis.set_minor_locator(NullLocator())
+    ax.set_xlabel(name, **font())
+
+
+def _has_room(numbers: Floats) -> bool:
+    gaps = np.diff(numbers)
+    return len(numbers) < 3 or bool(gaps.min() >= min(0.08, 0.45 / len(gaps)) * gaps.sum())
+
+
+def _stretched(x: Floats, source: Floats, target: Floats) -> Floats:
+    """Straight lines through the points, carried on past both ends."""
+    piece = np.clip(np.searchsorted(source, x) - 1, 0, len(source) - 2)
+    return np.asarray(target[piece] + (x - source[piece]) * np.diff(target)[piece] / np.diff(source)[piece])
