@@ -3,10 +3,11 @@
 import asyncio
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from llmlab.errors import RequestFailed
+from llmlab.experiments.chat_history import ToolResult, Turn, waiting_calls
 from llmlab.experiments.client import Client, Exchange
 from llmlab.experiments.context import trimmed
 from llmlab.experiments.schemas import parse_json
@@ -14,27 +15,6 @@ from llmlab.experiments.tools import Tool, arguments_of, forces_a_call
 from llmlab.experiments.turn import answer_in_parts, joined
 from llmlab.protocol import Completion, Emit, Event, Message, Notice, Options, ToolCall
 from llmlab.settings import Settings
-
-
-@dataclass(frozen=True)
-class ToolResult:
-    call: ToolCall  # as the model wrote it
-    content: str  # as the model was told
-    valid: bool  # an invalid call is never run
-    error: BaseException | None = None  # why it was invalid, or what the function raised
-
-
-@dataclass(repr=False)
-class Turn:
-    """What one step added to a conversation. A written message is a turn with no exchanges."""
-
-    messages: list[Message]
-    exchanges: list[Exchange] = field(default_factory=list)  # every request and its reply, in order
-    results: list[ToolResult] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-
-    def __repr__(self) -> str:
-        return f"<Turn: {', '.join(message['role'] for message in self.messages)}; requests: {len(self.exchanges)}>"
 
 
 @dataclass(frozen=True)
@@ -60,7 +40,9 @@ async def take_turn(
             turn.notes.append(event.text)
         emit(event)
 
-    client, options = await client.ready(emit), rules.options
+    options = rules.options
+    if turn.messages[0]["role"] == "tool":  # results given by hand go on with a turn whose first round is over
+        options = replace(options, tool_choice=_released(options.tool_choice))
     await client.model_info(emit)  # so that news of loading a model is no note on this turn
     rounds = 0
     while True:
@@ -80,17 +62,6 @@ async def take_turn(
         if waiting_calls(turn.messages):
             return exchange
         options = replace(options, tool_choice=_released(options.tool_choice))
-
-
-def waiting_calls(messages: Sequence[Message]) -> list[ToolCall]:
-    """The last assistant message's calls that have no result yet."""
-    answered = set()
-    for message in reversed(messages):
-        if message["role"] != "tool":
-            calls = [call for call in message.get("tool_calls") or () if call["id"] not in answered]
-            return [ToolCall(call["id"], call["function"]["name"], call["function"]["arguments"]) for call in calls]
-        answered.add(message["tool_call_id"])
-    return []
 
 
 def tool_message(call: ToolCall, result: object) -> Message:
