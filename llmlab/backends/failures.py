@@ -1,0 +1,23 @@
+"""The kinds of failure that the dispatcher and the probe tell apart."""
+
+from llmlab.errors import ProviderUnusable, TransientFailure
+
+
+class Unreachable(TransientFailure):
+    """No connection could be made to a server that had been answering."""
+
+
+class NoAnswer(TransientFailure):
+    """The connection closed before any reply, or a gateway answered in the server's place."""
+
+
+class TimedOut(NoAnswer):
+    """Nothing came in the time allowed."""
+
+
+class FieldRejected(ProviderUnusable):
+    """The server refuses a field. `setting` is llmlab's name for it."""
+
+    def __init__(self, message: str, setting: str = "") -> None:
+        super().__init__(message)
+        self.setting = setting

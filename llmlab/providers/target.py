@@ -1,0 +1,141 @@
+"""Where requests go: a profile, a model and an address, with the rules that hold there."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from functools import cached_property
+from typing import Any
+from urllib.parse import urlsplit
+
+from llmlab.errors import InputError
+from llmlab.providers.profile import Profile, Rule, get_profile, profile_names
+
+# Other names under which servers take a setting. Given beside it, one of these could win.
+_ALIASES = {
+    "max_tokens": ("max_completion_tokens", "n_predict"),
+    "repetition_penalty": ("repeat_penalty",),
+    "seed": ("random_seed",),
+}
+_NOT_EXTRA = {
+    "model": "Name it as in Lab('provider/model').",
+    "messages": "Give them as the prompt.",
+    "prompt": "Give it as raw('text').",
+    "stream": "Use stream=True or lab.stream().",
+    "n": "Use a sweep's samples=.",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Target:
+    profile: Profile
+    model: str
+    base_url: str | None = None
+    extra_body: dict[str, Any] | None = None
+
+    def __post_init__(self) -> None:
+        if self.base_url is not None and self.profile.engine != "http":
+            raise InputError(
+                f"{self.profile.name} models run in this process and take no base_url. For a server, use 'http/MODEL'."
+            )
+        _ = self.url
+        if self.extra_body is not None:
+            object.__setattr__(self, "extra_body", self._checked_extras())
+
+    @cached_property
+    def url(self) -> str | None:
+        """The base URL in effect."""
+        given = self.profile.base_url if self.base_url is None else self.base_url
+        return None if given is None else _base_url(given)
+
+    @cached_property
+    def key_variable(self) -> str | None:
+        """The variable whose key may go to this address. A provider's key stays with that provider."""
+        own = [_origin(self.profile.base_url)] if self.profile.base_url else ["*"]
+        trusted = self.profile.key_hosts or own
+        at_home = self.url is None or any(
+            origin == _origin(self.url) or fnmatchcase(_origin(self.url), origin) for origin in trusted
+        )
+        return self.profile.key_variable if at_home else None
+
+    def rule(self, name: str) -> Rule:
+        """How a field is sent to this model. Its `drop` is a whole sentence."""
+        if name not in self._rules:
+            self._rules[name] = self._find_rule(name)
+        return self._rules[name]
+
+    def extra_field(self, name: str) -> str | None:
+        """The key of `extra_body` that stands for this setting, if any."""
+        spellings = (name, self.rule(name).wire, *_ALIASES.get(name, ()))
+        return next((key for key in self.extra_body or () if key in spellings), None)
+
+    def __repr__(self) -> str:
+        return f"<Target {self.profile.name}/{self.model}{f' at {self.url}' if self.url else ''}>"
+
+    @cached_property
+    def _rules(self) -> dict[str, Rule]:
+        return {}
+
+    def _find_rule(self, name: str) -> Rule:
+        rule = self.profile.fields.get(name, Rule(drop=self.profile.absent))
+        who, why = self.profile.name, rule.drop
+        for special in self.profile.models:
+            if name in special.drops and special.applies(self.model, self.extra_body or {}):
+                who, why = f"{self.profile.name}/{self.model}", special.reason
+        return rule.model_copy(update={"drop": f"{who} doesn't take {name}: {why}"}) if why else rule
+
+    def _checked_extras(self) -> dict[str, Any]:
+        try:
+            if not isinstance(self.extra_body, Mapping):
+                raise TypeError(f"it is a {type(self.extra_body).__name__}")
+            extras: dict[str, Any] = json.loads(json.dumps(dict(self.extra_body), allow_nan=False))
+        except (TypeError, ValueError) as error:
+            raise InputError(f"extra_body must be a dict of JSON data: {error}.") from None
+        if seed := self.extra_field("seed"):
+            raise InputError(f"extra_body can't hold {seed!r}: every sample would be the same. Use seed=.")
+        for key, value in extras.items():
+            if key in _NOT_EXTRA:
+                raise InputError(f"extra_body can't hold {key!r}. {_NOT_EXTRA[key]}")
+            rule = self.profile.extras.get(key)
+            if rule and rule.allowed and not (isinstance(value, int | float) and rule.accepts(value)):
+                raise InputError(f"{self.profile.name} takes {key} {rule.allowed}, not {value!r}.")
+        return extras
+
+
+def drop_reason(target: Target, parameter: str) -> str | None:
+    """Why this parameter would not reach the model, or None if it would."""
+    return target.rule(parameter).drop
+
+
+def in_range(target: Target, parameter: str, number: float) -> bool:
+    """Whether the provider takes this number as it stands."""
+    rule = target.rule(parameter)
+    return rule.accepts(number) and (rule.cap is None or number <= rule.cap)
+
+
+def providers_taking(parameter: str) -> list[str]:
+    """The providers that send a field. The reference profiles are for teaching, so they are left out."""
+    live = (name for name in profile_names() if not name.startswith("reference-"))
+    return [name for name in live if not drop_reason(Target(get_profile(name), ""), parameter)]
+
+
+def _base_url(given: str) -> str:
+    # No message repeats the URL, since a wrong one may hold a key.
+    try:
+        parts = urlsplit(str(given).strip())
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    except ValueError:
+        valid = False
+    if not valid or any(character.isspace() or not character.isprintable() for character in parts.geturl()):
+        raise InputError("base_url must be an http or https address, such as 'http://localhost:8000/v1'.")
+    if "@" in parts.netloc or parts.query or parts.fragment:
+        raise InputError(
+            "base_url can't hold a user, a password, a ?query or a #fragment, since it is shown and stored. "
+            "Give credentials as api_key= or headers=."
+        )
+    return parts.geturl().rstrip("/").removesuffix("/chat/completions")
+
+
+def _origin(url: str) -> str:
+    parts = urlsplit(url.strip())
+    return f"{parts.scheme}://{parts.hostname}"
