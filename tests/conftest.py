@@ -9,7 +9,7 @@ os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("quick")
 
-pytest_plugins = ["tests.stub"]
+pytest_plugins = ["tests.stub", "tests.browser"]
 
 
 @pytest.fixture(autouse=True)

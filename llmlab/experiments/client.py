@@ -26,19 +26,25 @@ __all__ = ["Client", "Exchange"]
 PING_VARIABLE = "LLM_FINETUNE_PING_TIMEOUT_SECONDS"
 
 
+@dataclass(eq=False)
+class Knowledge:
+    """What has been learned of a server. The copies of one client share it."""
+
+    models: dict[str, ModelInfo] = field(default_factory=dict)
+    findings: dict[str, Mapping[str, Any]] = field(default_factory=dict)
+
+
 @dataclass(frozen=True, repr=False)
 class Client:
     target: Target
     dispatcher: Dispatcher
     store: Store | None = None
     budget: Budget | None = None
-    prices: Price | None = None
+    prices: Mapping[str, Price] = field(default_factory=dict)  # by model; "" stands for a server's only one
     context: int | None = None  # the user's word on the model's context
     fallback: str | None = None
     fallback_for: str | None = None  # the preferred model, once `ready` has passed it over
-    # Shared by the copies of one client.
-    served: dict[str, ModelInfo] = field(default_factory=dict)
-    findings: dict[str, Mapping[str, Any]] = field(default_factory=dict)
+    known: Knowledge = field(default_factory=Knowledge)
 
     @property
     def name(self) -> str:
@@ -46,7 +52,7 @@ class Client:
 
     @cached_property
     def tariff(self) -> Tariff | None:
-        return tariff_for(self.target, self.prices)
+        return tariff_for(self.target, self.prices.get(self.target.model, self.prices.get("")))
 
     async def ready(self, emit: Emit) -> "Client":
         """This client with its model decided: a server's only model, or the fallback if the preferred one is gone."""
@@ -57,22 +63,28 @@ class Client:
         if not (absence := await self._why_absent(emit)):
             return replace(self, fallback=None)
         emit(Notice(f"Using {self.fallback} in place of {self.target.model}: {absence}"))
-        # The user's price and context describe the preferred model.
         target = replace(self.target, model=self.fallback)
-        return replace(self, target=target, fallback=None, fallback_for=self.target.model, prices=None, context=None)
+        return replace(self, target=target, fallback=None, fallback_for=self.target.model, context=None)
+
+    async def for_many_requests(self, emit: Emit) -> "Client":
+        """As `ready`, and with the default budget if the provider charges and the user named none."""
+        client = await self.ready(emit)
+        if client.budget is None and client.target.profile.paid:
+            return replace(client, budget=Budget.default(client.tariff))
+        return client
 
     async def model_info(self, emit: Emit, *, refresh: bool = False) -> ModelInfo:
         """What the backend says of the model. A server need not say anything."""
         model = self.target.model
-        if refresh or model not in self.served:
+        if refresh or model not in self.known.models:
             try:
                 listed = await self.dispatcher.models(emit)
             except RequestFailed:
                 listed = []
             # A server with one model may answer to any name.
             fitting = [info for info in listed if info.id == model or len(listed) == 1]
-            self.served[model] = fitting[0] if fitting else ModelInfo(model)
-        return self.served[model]
+            self.known.models[model] = fitting[0] if fitting else ModelInfo(model)
+        return self.known.models[model]
 
     def request(self, prompt: Prompt, settings: Settings, options: Options | None = None) -> Request:
         return build_request(self.target, prompt, settings, options or Options())

@@ -19,6 +19,7 @@ T = TypeVar("T")
 
 SLICE_SECONDS = 0.1  # an untimed wait can't be interrupted on Windows
 CLEAN_UP_SECONDS = 10
+THREAD_NAME = "llmlab-loop"
 
 
 class Job(Generic[T]):
@@ -86,6 +87,13 @@ class Job(Generic[T]):
         self._events.put(None)  # wakes a drain that is waiting
 
 
+def in_background(work: Callable[[], Awaitable[object]]) -> None:
+    """Run clean-up work from a finalizer, which may be on any thread, the loop's own included."""
+    job = Job(lambda _: work())
+    if threading.current_thread().name != THREAD_NAME:
+        job._ended.wait(1)  # at exit, the loop's thread dies with the process
+
+
 def wait(job: Job[T], paint: Emit = ignore) -> T:
     """Block until the job ends, painting its events from this thread. An interrupt stops the job and is raised."""
     try:
@@ -100,5 +108,5 @@ def wait(job: Job[T], paint: Emit = ignore) -> T:
 def _private_loop(process_id: int) -> asyncio.AbstractEventLoop:
     # One per process id, since a forked child has its parent's loop but not the thread that ran it.
     loop = asyncio.new_event_loop()
-    threading.Thread(target=loop.run_forever, name="llmlab", daemon=True).start()
+    threading.Thread(target=loop.run_forever, name=THREAD_NAME, daemon=True).start()
     return loop

@@ -10,7 +10,7 @@ from typing import Any, Self
 from llmlab.errors import InputError
 from llmlab.resources import shipped
 from llmlab.settings.catalogue import MAX_TOKENS, PARAMETERS, suggest
-from llmlab.settings.stored import Exact, read_number, read_stored, resolve, stored_as_written
+from llmlab.settings.stored import Exact, read_count, read_stored, resolve, stored_as_written
 
 PLAIN = ("max_tokens", "stop", "seed")
 MAX_FILE_BYTES = 1_000_000
@@ -158,11 +158,7 @@ def _checked(name: str, value: object) -> object:
     if name == "max_tokens":
         return resolve(MAX_TOKENS, read_stored(MAX_TOKENS, value))
     if name == "seed":
-        # Servers read -1 as "no seed", which would make a recorded seed a false record.
-        seed = read_number(name, value, int, "a whole number from 0")
-        if seed < 0:
-            raise InputError(f"seed can't be {value!r}: it must be a whole number from 0, or None for a fresh one.")
-        return seed
+        return read_count(name, value, 0)  # servers read -1 as "no seed", which would make its record false
     if name == "stop":
         strings = [value] if isinstance(value, str) else value
         if not isinstance(strings, Sequence) or not all(isinstance(text, str) and text for text in strings):

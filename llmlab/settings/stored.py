@@ -48,6 +48,14 @@ def read_number(name: str, value: object, kind: type[int] | type[float], allowed
     raise InputError(f"{name} can't be {value!r}: it must be {allowed}.")
 
 
+def read_count(name: str, value: object, minimum: int = 1) -> int:
+    allowed = f"a whole number from {minimum}"
+    count = int(read_number(name, value, int, allowed))
+    if count < minimum:
+        raise InputError(f"{name} can't be {value!r}: it must be {allowed}.")
+    return count
+
+
 def read_stored(parameter: Parameter, value: object) -> Stored:
     """Check a value on its way into storage."""
     if value is None:

@@ -1,0 +1,27 @@
+"""The `llmlab` command."""
+
+import io
+import sys
+from collections.abc import Sequence
+
+from llmlab.cli.arguments import parser
+from llmlab.errors import LabError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = parser().parse_args(argv)
+    # Imported only now, so that --help and a mistyped option answer at once.
+    from llmlab.cli import commands
+    from llmlab.views.console import printable
+
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")  # Windows gives a pipe a code page that lacks most of Unicode
+    try:
+        getattr(commands, arguments.command)(arguments)
+    except LabError as error:
+        print(f"llmlab: {printable(str(error))}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        print("llmlab: interrupted", file=sys.stderr)
+        return 130
+    return 0

@@ -1,0 +1,112 @@
+"""What the command line takes."""
+
+import re
+from argparse import ArgumentParser
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from llmlab.settings import MAX_TOKENS, PARAMETERS
+
+SETTINGS = (*PARAMETERS, "max_tokens", "stop", "seed")
+
+
+class Parser(ArgumentParser):
+    def __init__(self, **options: Any) -> None:
+        super().__init__(**options, allow_abbrev=False)
+        # argparse would take the list in `--values -0.5,0,0.5` for an option.
+        self._negative_number_matcher = re.compile(r"-\.?\d")
+
+
+def parser() -> ArgumentParser:
+    root = Parser(prog="llmlab", description="See what LLM sampling parameters do.")
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, *groups: Callable[[ArgumentParser], None]) -> ArgumentParser:
+        added: ArgumentParser = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
+        for group in groups:
+            group(added)
+        return added
+
+    command("sweep", "vary one parameter: a table, a plot and the rows on disk", _sweep, _call, _model, _store, _money)
+
+    ask = command("ask", "stream one reply", _prompt, _call, _model, _store, _money)
+    ask.add_argument("--auto-continue", default=0, metavar="N", help="continue a cut-off reply up to N times")
+
+    preview = command("preview", "show what would be sent, and why", _prompt, _call, _model)
+    preview.add_argument("--curl", action="store_true", help="print only a curl command")
+
+    probe = command("probe", "find which parameters a server really honours", _model, _money)
+    probe.add_argument("parameters", nargs="*", metavar="PARAMETER", help="default: all")
+
+    command("models", "list a provider's models", _model)
+
+    runs = command("runs", "list, show or delete stored sweeps", _store)
+    runs.add_argument("action", nargs="?", default="list", choices=["list", "show", "delete", "clear-history"])
+    runs.add_argument("id", nargs="?", type=int, help="the run to show or delete")
+    runs.add_argument("--out", type=Path, metavar="DIR", help="with show: also write its rows, plot and report there")
+
+    lessons = command("lessons", "copy the course to a folder and open it")
+    lessons.add_argument("folder", nargs="?", type=Path, default="llmlab-lessons", help="default: %(default)s")
+    lessons.add_argument("--run", action="store_true", help="execute the lessons headless, to check them")
+    lessons.add_argument("--no-open", action="store_true", help="only copy them")
+
+    download = command("download", "fetch and prepare a local model ahead of time")
+    download.add_argument("folder", nargs="?", type=Path, help="a folder to share; default: this user's cache")
+    download.add_argument("--model", help="local/MODEL; default: $LLMLAB_MODEL or the embedded model")
+    return root
+
+
+def _prompt(command: ArgumentParser) -> None:
+    command.add_argument("prompt")
+
+
+def _sweep(command: ArgumentParser) -> None:
+    source = command.add_mutually_exclusive_group(required=True)
+    source.add_argument("prompt", nargs="?")
+    source.add_argument("--prompts", metavar="FILE", help="txt, CSV, TSV, JSON, JSON Lines or xlsx")
+    command.add_argument("--column", help="the file's column of prompts")
+    command.add_argument("--sheet", help="the workbook's sheet")
+    command.add_argument("--template", help="make each prompt from columns, as in 'Answer: {Body}'")
+    command.add_argument("--encoding", help="of the file; default: UTF-8")
+    command.add_argument("--param", default="temperature", help="the parameter to vary; default: %(default)s")
+    command.add_argument("--values", help="such as 0,0.5,1 or off,10,50; default: the parameter's grid")
+    command.add_argument("--samples", default=8, help="per prompt and value; default: %(default)s")
+    command.add_argument("--match", choices=["exact", "contains", "regex", "number"], help="score against `expected`")
+    command.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder under llmlab-out")
+    command.add_argument("--fresh", action="store_true", help="ask again for samples that the store has")
+    command.add_argument("--dry-run", action="store_true", help="print the requests and the cost, and stop")
+    command.add_argument("--no-check", action="store_true", help="don't probe a field that the server may ignore")
+
+
+def _call(command: ArgumentParser) -> None:
+    command.add_argument("--system", help="the system prompt")
+    command.add_argument("--raw", action="store_true", help="continue the text, with no chat template")
+    group = command.add_argument_group("settings", "A number is sent as written; `off` and `default` work too.")
+    group.add_argument("--settings", metavar="FILE", help="a settings file, or a preset: cold, neutral, creative")
+    for parameter in (*PARAMETERS.values(), MAX_TOKENS):
+        group.add_argument(f"--{parameter.name.replace('_', '-')}", metavar="N", help=parameter.help)
+    group.add_argument("--stop", action="append", metavar="TEXT", help="End the reply at this text. May be repeated.")
+    group.add_argument("--seed", metavar="N", help="Default: 0 for a sweep, and a fresh one for an ask.")
+
+
+def _model(command: ArgumentParser) -> None:
+    group = command.add_argument_group("model", "A key is read from the provider's usual variable.")
+    group.add_argument("--model", metavar="PROVIDER/MODEL", help="default: $LLMLAB_MODEL or the embedded model")
+    group.add_argument("--base-url", metavar="URL")
+    group.add_argument("--profile", metavar="FILE", help="a provider profile of your own")
+    group.add_argument("--fallback", metavar="MODEL", help="used if the server doesn't list the model")
+    group.add_argument("--concurrency", metavar="N", help="the most requests in flight")
+
+
+def _store(command: ArgumentParser) -> None:
+    choice = command.add_mutually_exclusive_group()
+    choice.add_argument("--store", metavar="FILE", default=True, help="default: $LLMLAB_STORE or your data folder")
+    choice.add_argument("--no-store", dest="store", action="store_false", help="keep nothing")
+
+
+def _money(command: ArgumentParser) -> None:
+    group = command.add_argument_group("money")
+    group.add_argument("--budget", type=float, metavar="DOLLARS")
+    group.add_argument("--budget-tokens", type=int, metavar="N")
+    group.add_argument("--price", type=float, nargs=2, metavar=("INPUT", "OUTPUT"), help="dollars per million tokens")

@@ -1,0 +1,156 @@
+"""A function per command, wiring its arguments to a Lab."""
+
+import asyncio
+import json
+import re
+import sys
+from argparse import Namespace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import llmlab
+from llmlab.cli.arguments import SETTINGS
+from llmlab.cli.lessons import copy_lessons, open_lessons, run_lessons
+from llmlab.cli.output import prepare_folder, say, show_run, write_run
+from llmlab.errors import InputError, LabError
+from llmlab.experiments.budget import Budget
+from llmlab.experiments.jobs import Job
+from llmlab.experiments.prices import Price
+from llmlab.lab import Lab
+from llmlab.protocol import Prompt, raw
+from llmlab.settings import Settings
+from llmlab.views.console import watch
+from llmlab.views.reply import reply_facts
+
+if TYPE_CHECKING:
+    from llmlab.experiments.cases import Prompts
+
+
+def sweep(arguments: Namespace) -> None:
+    lab, prompts = _lab(arguments), _prompts(arguments)
+    if arguments.match and "expected" not in getattr(prompts, "columns", ()):
+        raise InputError("--match needs a --prompts file with an `expected` column.")
+    values = None if arguments.values is None else [word for word in re.split(r"[,\s]+", arguments.values) if word]
+    design = (prompts, arguments.param.replace("-", "_"), values)
+    keywords = {"samples": arguments.samples, "fresh": arguments.fresh, "check": not arguments.no_check}
+    keywords |= _keywords(arguments)
+    if arguments.dry_run:
+        say(lab.sweep(*design, dry_run=True, **keywords))
+        return
+    prepare_folder(arguments.out)  # before anything is paid for
+    try:
+        lab.sweep(*design, **keywords)
+    except (LabError, KeyboardInterrupt):
+        if lab.last_run is not None and len(lab.last_run.frame):
+            write_run(lab.last_run, arguments.out, rows_only=True)
+        raise
+    if run := lab.last_run:
+        run = run.score(correct=llmlab.matches(arguments.match)) if arguments.match else run
+        show_run(run)
+        write_run(run, arguments.out)
+
+
+def ask(arguments: Namespace) -> None:
+    keywords = _keywords(arguments)
+    reply = _lab(arguments).ask(_prompt(arguments), stream=True, auto_continue=arguments.auto_continue, **keywords)
+    cut = ["cut off at the token limit"] if reply.finish_reason == "length" else []
+    dropped = [f"{name} was not sent as set: {reason}" for name, reason in reply.request.dropped.items()]
+    say(f"[{'; '.join([*cut, *reply_facts(reply.completion, reply.seed), *dropped])}]", file=sys.stderr)
+
+
+def preview(arguments: Namespace) -> None:
+    request = _lab(arguments).preview(_prompt(arguments), **_keywords(arguments))
+    if arguments.curl:
+        say(request.curl())
+        return
+    say(f"POST {request.url}" if request.url else f"{request.provider}/{request.model}, in this process")
+    say(json.dumps(request.body, indent=2, ensure_ascii=False))
+    say(request.trace.map(lambda cell: "-" if cell is None else str(cell)).rename_axis(None).to_string())
+
+
+def probe(arguments: Namespace) -> None:
+    say(_lab(arguments).probe(arguments.parameters or None))
+
+
+def models(arguments: Namespace) -> None:
+    say("\n".join(_lab(arguments).models()))
+
+
+def runs(arguments: Namespace) -> None:
+    lab = Lab("local", store=arguments.store)
+    if arguments.action in ("show", "delete") and arguments.id is None:
+        raise InputError(f"Name the run, as in `llmlab runs {arguments.action} 3`. `llmlab runs` lists them.")
+    if arguments.action == "list":
+        listed = lab.runs().drop(columns=["provider", "values"])
+        say("The store has no runs." if listed.empty else listed.reset_index().to_string(index=False, max_colwidth=40))
+    elif arguments.action == "show":
+        run = lab.open_run(arguments.id)
+        show_run(run)
+        if arguments.out:
+            prepare_folder(arguments.out)
+            write_run(run, arguments.out)
+    elif arguments.action == "delete":
+        lab.delete_run(arguments.id)
+        say(f"Deleted run {arguments.id}.")
+    else:
+        lab.clear_history()
+        say("Cleared the history of single requests.")
+
+
+def lessons(arguments: Namespace) -> None:
+    if arguments.run:
+        run_lessons(arguments.folder)
+        return
+    say(f"Copied {len(copy_lessons(arguments.folder))} notebooks to {arguments.folder}. None was overwritten.")
+    if not arguments.no_open:
+        open_lessons(arguments.folder)
+
+
+def download(arguments: Namespace) -> None:
+    from llmlab.backends import local
+
+    lab = Lab(arguments.model, store=False)
+    if lab.provider != "local":
+        raise InputError(f"Only a local/ model can be downloaded, and {lab.name} is not one. Name it with --model.")
+    folder = watch(Job(lambda emit: asyncio.to_thread(local.download, lab.model, arguments.folder, emit)))
+    name = f"local/{folder}" if arguments.folder else lab.name
+    say(f"Ready, and it needs no network now. Use it as Lab({name!r}), --model or $LLMLAB_MODEL.")
+
+
+def _lab(arguments: Namespace) -> Lab:
+    given = vars(arguments)
+    limits = given.get("budget"), given.get("budget_tokens")
+    return Lab(
+        arguments.model,
+        base_url=arguments.base_url,
+        profile=arguments.profile,
+        fallback=arguments.fallback,
+        concurrency=arguments.concurrency,
+        settings=_settings(given.get("settings")),
+        store=given.get("store", False),
+        budget=None if limits == (None, None) else Budget(limits[0], tokens=limits[1]),
+        prices=Price(*given["price"]) if given.get("price") else None,
+    )
+
+
+def _settings(name: str | None) -> Settings | None:
+    if name is None:
+        return None
+    return Settings.preset(name) if name in Settings.presets() and not Path(name).exists() else Settings.load(name)
+
+
+def _keywords(arguments: Namespace) -> dict[str, Any]:
+    return {name: value for name in (*SETTINGS, "system") if (value := getattr(arguments, name)) is not None}
+
+
+def _prompt(arguments: Namespace) -> Prompt:
+    return raw(arguments.prompt) if arguments.raw else str(arguments.prompt)
+
+
+def _prompts(arguments: Namespace) -> "Prompts":
+    reading = {name: value for name in ("column", "sheet", "template", "encoding") if (value := vars(arguments)[name])}
+    if arguments.prompts is not None:
+        return llmlab.read_prompts(arguments.prompts, raw=arguments.raw, **reading)
+    if reading:
+        raise InputError(f"--{next(iter(reading))} describes a file, so it needs --prompts FILE.")
+    return _prompt(arguments)

@@ -1,0 +1,85 @@
+"""Paint a job's events in a terminal or a notebook cell, from the thread that waits for it."""
+
+import re
+import sys
+import time
+from typing import Any, TextIO, TypeVar
+
+from llmlab.experiments.jobs import Job, wait
+from llmlab.protocol import Delta, Event, Notice, Progress, Waiting
+
+T = TypeVar("T")
+
+_CONTROLS = re.compile(r"\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
+QUIET_SECONDS = 0.5  # quick work gets no bar
+
+
+def watch(job: Job[T], *, progress: bool = True) -> T:
+    """Block until the job ends, showing its notices, waits, progress and streamed text."""
+    painter = Painter(progress=progress)
+    try:
+        return wait(job, painter)
+    finally:
+        painter.close()
+
+
+def printable(text: str) -> str:
+    """Text whose control characters show as escapes, so that it can't drive the terminal."""
+    return _CONTROLS.sub(lambda control: repr(control[0])[1:-1], text)
+
+
+class Painter:
+    def __init__(self, *, progress: bool = True) -> None:
+        self._shows_progress = progress
+        self._bar: Any = None
+        self._bar_due = time.monotonic() + QUIET_SECONDS
+        self._quiet_until = 0.0
+        self._mid_line = False
+
+    def __call__(self, event: Event) -> None:
+        match event:
+            case Delta(text) if text:
+                print(printable(text), end="", flush=True)
+                self._mid_line = not text.endswith("\n")
+            case Notice(text):
+                self._say(text)
+            case Waiting(seconds, reason) if time.monotonic() >= self._quiet_until:
+                # Many requests wait at once for the same reason, and one line tells of them all.
+                self._quiet_until = time.monotonic() + max(seconds, 1)
+                self._say(f"Waiting {seconds:.1f} s: {reason}")
+            case Progress() if self._shows_progress and time.monotonic() >= self._bar_due:
+                self._advance(event)
+
+    def close(self) -> None:
+        self._end_line()
+        if self._bar is not None:
+            self._bar.close()
+            self._bar = None
+
+    def _say(self, text: str) -> None:
+        self._end_line()
+        if self._bar is None:
+            print(printable(text), file=_side_channel(), flush=True)
+        else:
+            self._bar.write(printable(text), file=_side_channel())
+
+    def _advance(self, progress: Progress) -> None:
+        from tqdm.auto import tqdm
+
+        if self._bar is None or (self._bar.total, self._bar.unit) != (progress.total, progress.unit):
+            self.close()
+            in_bytes = progress.unit == "B"
+            self._bar = tqdm(
+                total=progress.total, initial=progress.done, unit=progress.unit, unit_scale=in_bytes, leave=False
+            )
+        self._bar.update(progress.done - self._bar.n)
+
+    def _end_line(self) -> None:
+        if self._mid_line:
+            print(flush=True)
+            self._mid_line = False
+
+
+def _side_channel() -> TextIO:
+    """Where remarks go: not into a command's output, and not in a notebook's alarming red."""
+    return sys.stdout if "ipykernel" in sys.modules else sys.stderr
