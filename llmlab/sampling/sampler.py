@@ -1,6 +1,7 @@
 """Run the stages in order, then either show the distribution or draw from it."""
 
 import functools
+import itertools
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -25,15 +26,19 @@ NO_HISTORY = History()
 class Distribution:
     """The next token's probabilities before and after the stages."""
 
-    raw: NDArray[np.float64]
-    final: NDArray[np.float64]
+    raw: NDArray[np.float32]
+    final: NDArray[np.float32]
     kept: int  # tokens that no stage cut
     entropy: float  # of `final`, in bits
-    _cuts: dict[str, NDArray[np.bool_]]  # what is gone after each stage that wasn't gone before it
+    stages: list[tuple[str, int]]  # each stage that ran, and how many tokens were left after it
+    _alive: list[NDArray[np.bool_]]  # before the first stage, and after each
 
     def cut_by(self, token_id: int) -> str | None:
         """The stage that took this token out, if one did."""
-        return next((name for name, cut in self._cuts.items() if cut[token_id]), None)
+        for (name, _), (before, after) in zip(self.stages, itertools.pairwise(self._alive), strict=True):
+            if before[token_id] and not after[token_id]:
+                return name
+        return None
 
 
 def stages_of(order: str) -> tuple[str, ...]:
@@ -47,14 +52,13 @@ def explain(
 ) -> Distribution:
     """The distribution that `sample` draws from. A parameter that is absent or None does nothing."""
     raw = scores = np.asarray(logits, dtype=np.float32)
-    cuts = {}
-    for name, after in _staged(raw, params, history, order):
-        cuts[name] = (after == CUT) & (scores > CUT)
-        scores = after
+    alive, stages = [raw > CUT], []
+    for name, scores in _staged(raw, params, history, order):
+        alive.append(scores > CUT)
+        stages.append((name, int(np.count_nonzero(alive[-1]))))
     final = _softmax(scores)
-    possible = final[final > 0]
-    entropy = abs(float((possible * np.log2(possible)).sum()))
-    return Distribution(_softmax(raw), final, int(np.count_nonzero(scores > CUT)), entropy, cuts)
+    entropy = abs(float((final * np.log2(np.maximum(final, np.float32(1e-37)))).sum()))
+    return Distribution(_softmax(raw), final, int(np.count_nonzero(alive[-1])), entropy, stages, alive)
 
 
 def sample(
@@ -89,8 +93,8 @@ def _staged(scores: Scores, params: Mapping[str, Any], history: History, order: 
             yield name, scores
 
 
-def _softmax(scores: Scores) -> NDArray[np.float64]:
-    weights: NDArray[np.float64] = np.exp(scores - scores.max(), dtype=np.float64)
+def _softmax(scores: Scores) -> NDArray[np.float32]:
+    weights: NDArray[np.float32] = np.exp(scores - scores.max())
     weights /= weights.sum()
     return weights
 

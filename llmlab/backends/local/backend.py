@@ -1,0 +1,117 @@
+"""The Backend interface over a model in this process. Nothing heavy is imported or loaded until it is first asked."""
+
+import asyncio
+import threading
+from collections.abc import Sequence
+from concurrent.futures import Future
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from llmlab.backends.local.answer import Answer
+from llmlab.errors import ContextExceeded, InputError, ModelError
+from llmlab.protocol import Completion, Emit, ModelInfo, Request, ignore
+from llmlab.sampling import Scores, stages_of
+
+if TYPE_CHECKING:
+    from llmlab.backends.local.model import Model
+    from llmlab.backends.local.reader import BodyReader
+    from llmlab.backends.local.scheduler import TokenCounts
+
+SAMPLER_VERSION = 1  # raise it when one seed and body would give another reply, so that stored rows aren't reused
+
+
+class LocalBackend:
+    """`model` is a Hugging Face name or a folder; with the transformers engine, also a model that is in memory."""
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        engine: str = "onnx",
+        order: str = "transformers",
+        tokenizer: Any = None,
+        share: bool = True,
+    ) -> None:
+        stages_of(order)
+        if engine not in ("onnx", "transformers"):
+            raise InputError(f"engine can't be {engine!r}: it must be 'onnx' or 'transformers'.")
+        if engine == "onnx" and not (isinstance(model, str) and tokenizer is None):
+            raise InputError("A model or tokenizer that is already in memory needs the transformers provider.")
+        self.order = order
+        self._name = model if isinstance(model, str) else getattr(model, "name_or_path", "") or type(model).__name__
+        self._source, self._engine, self._tokenizer, self._share = model, engine, tokenizer, share
+        self._reader: BodyReader | None = None
+        self._loading: Future[BodyReader] | None = None
+        self._progress: Emit = ignore
+
+    async def complete(self, request: Request, emit: Emit) -> Completion:
+        reader = await self._ready(emit)
+        row = reader.row(request.body)
+        streamed = bool(request.body.get("stream"))
+        answer = Answer(row, self._name, emit if streamed else None)
+        row.on_token = answer.stream if streamed else None
+        reader.model.scheduler.submit(row)
+        await asyncio.wrap_future(row.done)
+        return answer.completion()
+
+    async def models(self, emit: Emit) -> list[ModelInfo]:
+        model = (await self._ready(emit)).model
+        revision = await asyncio.to_thread(model.revision)
+        fingerprint = f"{revision}; {model.engine.version}; sampler {SAMPLER_VERSION}, {self.order} order"
+        return [ModelInfo(self._name, model.engine.context, fingerprint)]
+
+    async def close(self) -> None:
+        self._reader = self._loading = None
+
+    async def encode(self, request: Request, emit: Emit) -> list[int]:
+        return list((await self._ready(emit)).prompt(request.body))
+
+    async def logits(self, token_ids: Sequence[int], last: int = 1) -> Scores:
+        model = (await self._ready(ignore)).model
+        count, engine = len(token_ids), model.engine
+        if count > engine.context:
+            raise ContextExceeded(f"The text has {count:,} tokens, and the context holds {engine.context:,}. Cut it.")
+        if not 1 <= last <= count or not all(0 <= token < engine.vocabulary for token in token_ids):
+            raise InputError(f"Logits need {max(last, 1)} or more token ids, each below {engine.vocabulary:,}.")
+        return await asyncio.wrap_future(model.scheduler.logits(token_ids, last))
+
+    def token_text(self, token_id: int) -> str:
+        return self._model.vocabulary.token_text(token_id)
+
+    def decode(self, token_ids: Sequence[int]) -> str:
+        return self._model.vocabulary.decode(token_ids)
+
+    def ends_reply(self, token_id: int) -> bool:
+        return token_id in self._model.vocabulary.end_ids
+
+    @property
+    def counts(self) -> "TokenCounts":
+        """The tokens that the loaded model has read, computed and delivered so far, for all its backends."""
+        return replace(self._model.scheduler.counts)
+
+    @property
+    def _model(self) -> "Model":
+        if self._reader is None:
+            raise ModelError(f"{self._name} isn't loaded yet. Ask it something first.")
+        return self._reader.model
+
+    async def _ready(self, emit: Emit) -> "BodyReader":
+        if self._reader is None:
+            self._progress = emit  # whoever started the download may have stopped watching
+            if self._loading is None or (self._loading.done() and self._loading.exception()):
+                self._loading = Future()
+                self._loading.set_running_or_notify_cancel()  # one caller's cancellation must not end it for all
+                # A daemon, so that Python can exit in the middle of a download.
+                threading.Thread(target=self._load, args=[self._loading], name="llmlab-load", daemon=True).start()
+            self._reader = await asyncio.wrap_future(self._loading)
+        return self._reader
+
+    def _load(self, loading: "Future[BodyReader]") -> None:
+        try:
+            from llmlab.backends.local.loading import load
+            from llmlab.backends.local.reader import BodyReader
+
+            model = load(self._source, self._engine, self._tokenizer, lambda event: self._progress(event))
+            loading.set_result(BodyReader(model, self.order, self._share))
+        except BaseException as error:
+            loading.set_exception(error)

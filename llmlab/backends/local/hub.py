@@ -1,0 +1,109 @@
+"""Find a model's files: in a folder, in the Hugging Face cache, or on the hub."""
+
+import io
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from llmlab.backends.local.checkpoint import SMALL_FILES, WEIGHTS, Checkpoint
+from llmlab.errors import LabError, ModelError
+from llmlab.protocol import Emit, Notice, Progress
+
+os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
+
+import huggingface_hub
+from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError, RepositoryNotFoundError
+
+TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
+
+
+def fetch(model: str, emit: Emit, check: Callable[[Checkpoint], object]) -> Checkpoint:
+    """A model that is already here costs no network call. `check` may refuse one before its weights are fetched."""
+    folder = Path(os.path.expanduser(model))  # noqa: PTH111, since Path's raises for an unknown user
+    if folder.is_dir():
+        checkpoint = Checkpoint(folder.absolute())
+        checkpoint.read("config.json")
+        if not checkpoint.has_weights():
+            raise ModelError(f"{folder} lacks the model's weights: model.safetensors, or an index and all its shards.")
+        return checkpoint
+    try:
+        huggingface_hub.hf_hub_url(model, "config.json")
+    except HFValidationError:
+        raise ModelError(f"{model!r} is neither a folder nor a Hugging Face name such as 'owner/model'.") from None
+    return _cached(model) or _downloaded(model, emit, check)
+
+
+def _cached(model: str) -> Checkpoint | None:
+    config = huggingface_hub.try_to_load_from_cache(model, "config.json")
+    if not isinstance(config, str):
+        return None
+    checkpoint = Checkpoint(Path(config).parent)
+    has_tokenizer = any((checkpoint.folder / name).exists() for name in TOKENIZER_FILES)
+    return checkpoint if has_tokenizer and checkpoint.has_weights() else None
+
+
+def _downloaded(model: str, emit: Emit, check: Callable[[Checkpoint], object]) -> Checkpoint:
+    try:
+        listing = huggingface_hub.model_info(model, files_metadata=True, timeout=30).siblings or []
+        sizes = {file.rfilename: file.size or 0 for file in listing if "/" not in file.rfilename}
+        weights = next((name for name in WEIGHTS if name in sizes), None)
+        if weights is None or "config.json" not in sizes:
+            raise ModelError(f"{model} has no config.json with safetensors weights. A GGUF needs a llama.cpp server.")
+        # The weights come last, so a cache that has them has everything.
+        for name in sizes:
+            if name.endswith(SMALL_FILES):
+                folder = Path(huggingface_hub.hf_hub_download(model, name, tqdm_class=_bar(lambda done: None))).parent
+        checkpoint = Checkpoint(folder)
+        check(checkpoint)
+        names = [path.name for path in checkpoint.weight_files()] if weights.endswith(".json") else [weights]
+        _download_weights(model, {name: sizes.get(name, 0) for name in names}, emit)
+    except LabError:
+        raise
+    except Exception as error:  # the hub's client lets its HTTP library's own errors through
+        raise ModelError(_explain(model, error)) from None
+    return checkpoint
+
+
+def _download_weights(model: str, sizes: dict[str, int], emit: Emit) -> None:
+    total, finished = sum(sizes.values()), 0
+    emit(Notice(f"Downloading {model} ({total / 1e6:,.0f} MB). This happens once."))
+
+    def report(done: int) -> None:
+        emit(Progress(min(finished + done, total), total, "B"))
+
+    for name, size in sizes.items():
+        report(0)
+        huggingface_hub.hf_hub_download(model, name, tqdm_class=_bar(report))
+        finished += size
+    report(0)
+
+
+def _bar(report: Callable[[int], None]) -> Any:
+    """A progress bar class that paints nothing, and reports its count."""
+
+    class Bar(tqdm):  # type: ignore[misc]
+        def __init__(self, *, total: int | None = None, initial: int = 0, **_: object) -> None:
+            super().__init__(total=total, initial=initial, file=io.StringIO(), disable=False)
+
+        def display(self, *_: object, **__: object) -> None:
+            report(int(self.n))
+
+    return Bar
+
+
+def _explain(model: str, error: Exception) -> str:
+    if isinstance(error, GatedRepoError):
+        return f"{model} is gated: accept its terms on huggingface.co and set HF_TOKEN."
+    if isinstance(error, RepositoryNotFoundError):
+        return f"There is no folder or Hugging Face model called {model!r}: check the name, or set HF_TOKEN if private."
+    if isinstance(error, HfHubHTTPError):
+        return f"The Hugging Face hub answered {error.response.status_code} for {model}: check the name or try later."
+    if isinstance(error, OSError) and error.errno:
+        return f"Can't save {model} in the Hugging Face cache ({error.strerror}): set HF_HOME to another folder."
+    return (
+        f"{model} isn't downloaded yet and the Hugging Face hub can't be reached: connect once, or use a folder "
+        "that `llmlab download` made on another machine."
+    )

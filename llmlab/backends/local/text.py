@@ -1,0 +1,55 @@
+"""A reply's text as its bytes arrive: where it stops, and how much of it is safe to show."""
+
+import codecs
+from collections.abc import Sequence
+
+from llmlab.backends.local.tools import OPEN, split_calls
+from llmlab.protocol import ToolCall
+
+THINK, END_THINK = "<think>", "</think>"
+
+
+class ReplyText:
+    def __init__(self, stop: Sequence[str], *, may_call: bool = False, thought_so_far: str | None = None) -> None:
+        """`thought_so_far` is None for a model that doesn't think aloud, and THINK if the prompt opened a thought."""
+        self._stop = stop
+        self._longest_stop = max(map(len, stop), default=0)
+        self._may_call = may_call
+        self._thought_so_far = thought_so_far
+        self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")  # holds back part of a character
+        self.text = ""
+        self.stopped = False
+
+    def add(self, piece: bytes) -> None:
+        start = max(len(self.text) - self._longest_stop, 0)
+        self.text += self._decoder.decode(piece)
+        if found := [index for stop in self._stop if (index := self.text.find(stop, start)) >= 0]:
+            self.text, self.stopped = self.text[: min(found)], True
+
+    def settled(self) -> tuple[str, str]:
+        """The reasoning and the words that no later token can take back."""
+        reasoning, words = self._split_thought(_without_start_of(self._stop, self.text), final=False)
+        if self._may_call:
+            words = "" if words.lstrip()[:1] in ("", "{") else _without_start_of([OPEN], words.partition(OPEN)[0])
+        return reasoning, words
+
+    def final(self) -> tuple[str, str, tuple[ToolCall, ...]]:
+        reasoning, words = self._split_thought(self.text, final=True)
+        return (reasoning, *split_calls(words)) if self._may_call else (reasoning, words, ())
+
+    def _split_thought(self, text: str, *, final: bool) -> tuple[str, str]:
+        if self._thought_so_far is None:
+            return "", text
+        opened = (self._thought_so_far + text).lstrip()
+        if not opened.startswith(THINK):
+            return "", "" if THINK.startswith(opened) and not final else text
+        thought, ended, words = opened.removeprefix(THINK).partition(END_THINK)
+        return (thought if ended or final else _without_start_of([END_THINK], thought)).strip(), words.lstrip()
+
+
+def _without_start_of(markers: Sequence[str], text: str) -> str:
+    """`text` less any ending that might grow into a marker."""
+    for start in range(max(len(text) - max(map(len, markers), default=0), 0), len(text)):
+        if any(marker.startswith(text[start:]) for marker in markers):
+            return text[:start]
+    return text

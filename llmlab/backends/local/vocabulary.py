@@ -1,0 +1,78 @@
+"""Text to tokens and back, from a tokenizer.json."""
+
+import functools
+import json
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import tokenizers
+from llguidance import LLTokenizer
+
+from llmlab.errors import InputError, ModelError
+
+# A Unicode noncharacter. Inside a special token's spelling it hides the token, and the normalizer then removes it.
+VEIL = "\ufdd0"
+
+
+class Vocabulary:
+    def __init__(self, definition: dict[str, Any], size: int, end_ids: Iterable[int], end_token: str | None) -> None:
+        """`size` is the number of logits, which a padded model has more of than its tokenizer has tokens."""
+        self._definition = definition | {"truncation": None, "padding": None}
+        self.size = size
+        added = definition.get("added_tokens") or []
+        self._special = {token["content"]: token["id"] for token in added if token["special"]}
+        self._special_ids = set(self._special.values())
+        self._spellings = re.compile("|".join(re.escape(text) for text in self._special if len(text) > 1) or "(?!)")
+        named = [token["id"] for token in added if token["content"] == end_token]
+        self.end_ids = frozenset(token for token in (*end_ids, *named) if 0 <= token < size)
+        try:
+            self._tokenizer = _compile(self._definition)
+            count = max(size, len(definition["model"]["vocab"]), *(token["id"] + 1 for token in added))
+            self.guide = LLTokenizer(json.dumps(self._definition), count, sorted(self.end_ids) or None)
+        except Exception as error:  # tokenizers raises the base class
+            raise ModelError(f"Can't use the model's tokenizer, which must work on bytes: {error}") from None
+        self._bytes = [self.guide.decode_bytes([token]) for token in range(size)]
+        self.longest_token = max(map(len, self._bytes))
+
+    def veil(self, text: str) -> str:
+        """Make `encode` read any special token that is spelt out here as ordinary text."""
+        return self._spellings.sub(lambda match: match[0][0] + VEIL + match[0][1:], text)
+
+    def encode(self, text: str, *, add_special_tokens: bool) -> list[int]:
+        try:
+            text.encode("utf-8")
+        except UnicodeEncodeError as error:
+            raise InputError(f"The prompt has half a character, {text[error.start]!r}. Remove it.") from None
+        tokenizer = self._unveiling_tokenizer if VEIL in text else self._tokenizer
+        tokens = list(tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
+        if max(tokens, default=0) >= self.size:
+            raise ModelError(f"The tokenizer gave token {max(tokens)}, but the model has only {self.size}.")
+        return tokens
+
+    def text_bytes(self, token: int) -> bytes:
+        """What a token adds to a reply. Special tokens add nothing."""
+        return b"" if token in self._special_ids or token in self.end_ids else self._bytes[token]
+
+    def token_text(self, token: int) -> str:
+        return self._bytes[token].decode("utf-8", errors="backslashreplace")
+
+    def decode(self, tokens: Sequence[int]) -> str:
+        return b"".join(map(self.text_bytes, tokens)).decode("utf-8", errors="replace")
+
+    @functools.cached_property
+    def _unveiling_tokenizer(self) -> Any:
+        unveil = {"type": "Replace", "pattern": {"String": VEIL}, "content": ""}
+        steps = [step for step in (unveil, self._definition.get("normalizer")) if step]
+        # Special tokens must be looked for before the veil is lifted.
+        added = [
+            token | {"normalized": False} if token["special"] else token for token in self._definition["added_tokens"]
+        ]
+        changes = {"normalizer": {"type": "Sequence", "normalizers": steps}, "added_tokens": added}
+        return _compile(self._definition | changes)
+
+
+def _compile(definition: dict[str, Any]) -> Any:
+    tokenizer = tokenizers.Tokenizer.from_str(json.dumps(definition))
+    # From tokenizers 1.0 on, only a compiled tokenizer encodes.
+    return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
