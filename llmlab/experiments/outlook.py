@@ -1,0 +1,129 @@
+"""What the sampler makes of one set of candidates, cut down to what fits a chart."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from llmlab.experiments.next_token import Candidates
+from llmlab.sampling import Distribution, explain
+
+LARGEST_VOCABULARY = 200_000
+PROMOTED = 3  # the likeliest final tokens always get a bar, however unlikely they were raw
+
+
+@dataclass(frozen=True, slots=True)
+class Bar:
+    """One token, or with no id all the others. `final` and `final_high` differ where unseen tokens leave it open."""
+
+    token_id: int | None
+    text: str
+    raw: float
+    final: float
+    final_high: float
+    cut_by: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Outlook:
+    bars: list[Bar]
+    tail: Bar | None
+    vocabulary: int | None  # None where some tokens are unseen
+    kept: int | None  # None, like the entropy, where it depends on unseen tokens
+    entropy: float | None
+    raw_entropy: float | None
+    order: str
+    stages: list[tuple[str, float, int | None]]  # each active stage, its value, and the tokens left after it
+    origin: str
+
+    @property
+    def rows(self) -> list[Bar]:
+        return [*self.bars, self.tail] if self.tail else self.bars
+
+    @property
+    def uncertain(self) -> bool:
+        return any(bar.final_high > bar.final for bar in self.rows)
+
+
+class Forecaster:
+    """Does once what doesn't depend on the settings, so that a slider's move costs one pass of the sampler."""
+
+    def __init__(self, candidates: Candidates, rows: int) -> None:
+        self.candidates = candidates
+        self.guesses = _with_stand_ins(candidates)
+        self._known = len(candidates.logits)
+        self._likeliest: list[int] = np.argsort(-candidates.logits, kind="stable")[:rows].tolist()
+        untouched = explain(self.guesses[0], {})
+        self.raw = untouched.raw[: self._known]
+        self._raw_entropy = None if candidates.unseen else untouched.entropy
+
+    def outlook(self, params: Mapping[str, Any], order: str) -> Outlook:
+        results = [explain(logits, params, self.candidates.history, order) for logits in self.guesses]
+        bars = [self._bar(token_id, results) for token_id in self._shown(results[0])]
+        settled = not any(result.final[self._known :].any() for result in results)
+        stages = [(name, params[name], None if self.candidates.unseen else left) for name, left in results[0].stages]
+        return Outlook(
+            bars=bars,
+            tail=self._tail(bars, results),
+            vocabulary=None if self.candidates.unseen else self._known,
+            kept=results[0].kept if settled else None,
+            entropy=results[0].entropy if settled else None,
+            raw_entropy=self._raw_entropy,
+            order=order,
+            stages=stages,
+            origin=self.candidates.origin,
+        )
+
+    def _shown(self, result: Distribution) -> list[int]:
+        """The likeliest raw tokens, so that bars stay in place, with room made for any that a penalty lifts."""
+        final = result.final[: self._known]
+        third = np.sort(final[self._likeliest])[-PROMOTED:][0]
+        rivals = np.flatnonzero(final > third)
+        leaders = rivals[np.argsort(-final[rivals], kind="stable")[:PROMOTED]].tolist()
+        lifted = [token_id for token_id in leaders if token_id not in self._likeliest]
+        spare = [token_id for token_id in reversed(self._likeliest) if token_id not in leaders][: len(lifted)]
+        return [token_id for token_id in self._likeliest if token_id not in spare] + lifted
+
+    def _bar(self, token_id: int, results: list[Distribution]) -> Bar:
+        finals = [float(result.final[token_id]) for result in results]
+        stages = [result.cut_by(token_id) for result in results]
+        text = self.candidates.name(token_id)
+        return Bar(token_id, text, float(self.raw[token_id]), *_span(finals), stages[0] if all(stages) else None)
+
+    def _tail(self, bars: list[Bar], results: list[Distribution]) -> Bar | None:
+        others, unseen = self._known - len(bars), self.candidates.unseen
+        if not others and not unseen:
+            return None
+        shown = [bar.token_id for bar in bars]
+
+        def rest(probabilities: NDArray[Any]) -> float:
+            # Summed, not taken from 1, so that a tail which was cut is exactly 0.
+            return float(np.delete(probabilities, shown).sum())  # type: ignore[arg-type]
+
+        text = f"{others:,} others" if not unseen else f"{others:,} others + unseen" if others else "unseen tokens"
+        return Bar(None, text, rest(self.raw) + unseen, *_span([rest(result.final) for result in results]))
+
+
+def _span(finals: list[float]) -> tuple[float, float]:
+    low, high = min(finals), max(finals)
+    return (low, high) if high - low > 5e-4 else (finals[0], finals[0])
+
+
+def _with_stand_ins(candidates: Candidates) -> list[NDArray[np.float32]]:
+    """The logits as they are, or two guesses at the unseen ones: as few tokens as could be, and as many.
+
+    Scaling the seen tokens up to 100% instead would put the top_p cut in the wrong place.
+    """
+    logits, unseen = candidates.logits, candidates.unseen
+    if not unseen:
+        return [logits]
+    most = max(float(np.exp(logits.min())), unseen / LARGEST_VOCABULARY)
+    count, remainder = divmod(unseen, most)
+    few = np.append(np.full(int(count), most), remainder or [])
+    many = np.full(LARGEST_VOCABULARY, unseen / LARGEST_VOCABULARY)
+    # The slight slope keeps top_k from finding ties.
+    return [
+        np.append(logits, np.log(tail) - np.linspace(1e-5, 2e-4, len(tail))).astype(np.float32) for tail in (few, many)
+    ]
