@@ -31,7 +31,7 @@ class _Table(BaseModel):
 class Rule(_Table):
     """How one field is sent. `true` is short for "as it is", `false` for "never", and a string for `wire`."""
 
-    wire: str | None = Field(None, min_length=1)  # its name on the wire, if not llmlab's
+    wire: str | None = Field(default=None, min_length=1)  # its name on the wire, if not llmlab's
     also: str | None = None  # a second name that carries the same value
     drop: str | None = None  # why it is never sent
     # The range. For `stop` it bounds the number of strings, and for `logprobs` the number of alternatives.
@@ -97,13 +97,13 @@ class Profile(_Table):
     source: str = ""  # of every rule that names no other
     engine: Literal["http", "onnx", "transformers"] = "http"
     base_url: str | None = None
-    key_variable: str | None = Field(None, pattern=r"^[A-Z_][A-Z0-9_]*$")
+    key_variable: str | None = Field(default=None, pattern=r"^[A-Z_][A-Z0-9_]*$")
     key_hosts: tuple[str, ...] = ()  # `scheme://host` patterns that may see the key; by default, base_url's alone
     needs_key: bool = False
     paid: bool = False
     price_provider: str | None = None  # its id in genai-prices
     self_hosted: bool = False  # the same URL and name may be another model tomorrow
-    context: int | None = Field(None, gt=0)
+    context: int | None = Field(default=None, gt=0)
     completions: bool = False  # it continues raw text
     continues_assistant: bool = False
     stream_usage: bool = False  # a stream reports usage only if asked
@@ -114,7 +114,7 @@ class Profile(_Table):
     quota_codes: tuple[str, ...] = ("insufficient_quota", "credit_balance_exhausted", "spend_limit_exceeded")
     body: dict[str, JsonValue] = {}  # sent with every request
     fields: dict[str, Rule] = {}
-    absent: str = Field("its API has no such field", min_length=1)  # why a field with no rule is never sent
+    absent: str = Field(default="its API has no such field", min_length=1)  # why a field with no rule is never sent
     extras: dict[str, Rule] = {}  # ranges of the provider's own fields, which users give in `extra_body`
     models: tuple[ModelRule, ...] = ()
 

@@ -124,7 +124,7 @@ def _rejected(target: Target, body: Mapping[str, Any], field: str, said: str) ->
         fix = "Change it in extra_body, or take it out"
     elif setting == "max_tokens":
         other = "max_tokens" if field == "max_completion_tokens" else "max_completion_tokens"
-        fix = f"Lower max_tokens or, if the server wants the other name, use Lab(..., profile={{'max_tokens': '{other}'}})"
+        fix = f"Lower max_tokens, or try its other name with Lab(..., profile={{'max_tokens': '{other}'}})"
     elif field == "stream_options":
         fix = "Use Lab(..., profile={'stream_usage': False})"
     elif setting in ("stream", "tools", "tool_choice", "response_format", "logprobs") or field in target.profile.body:
