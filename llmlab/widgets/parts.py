@@ -32,7 +32,8 @@ def columns(*stacks: Sequence[Any]) -> Any:
 
 
 def group(title: str, *children: Any, hint: str = "") -> Any:
-    return styled(w.VBox([w.HTML(render("panel/heading", title=title, hint=hint)), *children]), "group")
+    heading = [w.HTML(render("panel/heading", title=title, hint=hint))] if title else []
+    return styled(w.VBox([*heading, *children]), "group")
 
 
 def field(label: str, control: Any, *names: str) -> Any:
@@ -41,10 +42,24 @@ def field(label: str, control: Any, *names: str) -> Any:
     return styled(w.VBox([w.HTML(render("panel/label", label=label)), control]), "field", *names)
 
 
+def fold(title: str, *children: Any) -> Any:
+    """A section that opens on a click. Unlike <details>, it stays open when its content is redrawn."""
+    return styled(w.Accordion([styled(w.VBox(children), "group")], titles=[title]), "fold")
+
+
 def button(label: str, action: Callable[[], object], *, primary: bool = False, tooltip: str = "") -> Any:
     widget = w.Button(description=label, button_style="primary" if primary else "", tooltip=tooltip)
     widget.on_click(lambda _: action())
     return widget
+
+
+def checkbox(label: str, value: bool = False, *, tooltip: str = "") -> Any:
+    return w.Checkbox(value, description=label, indent=False, tooltip=tooltip or label)
+
+
+def on_change(action: Callable[[], object], *controls: Any) -> None:
+    for control in controls:
+        control.observe(lambda _: action(), "value")
 
 
 def set_visible(widget: Any, visible: bool) -> None:

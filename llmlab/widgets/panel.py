@@ -1,0 +1,81 @@
+"""`lab.panel()`: the model and the settings, beside tabs to ask, sweep and chat."""
+
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets as w
+
+from llmlab.providers import drop_reason
+from llmlab.settings import PARAMETERS, Settings, normalize, state_of
+from llmlab.views.html import render
+from llmlab.widgets.ask_tab import AskTab
+from llmlab.widgets.chat_tab import ChatTab
+from llmlab.widgets.controls import ParameterControls
+from llmlab.widgets.limits import plain_controls
+from llmlab.widgets.parts import Board, button, columns, group, on_change, row, set_visible, styled
+from llmlab.widgets.picker import Picker
+from llmlab.widgets.sweep_tab import SweepTab
+
+if TYPE_CHECKING:
+    from llmlab.lab import Lab
+
+
+class Panel(Board):
+    """Results are also there for cells: `panel.ask.reply`, `panel.sweep.run` and `panel.chat.chat`."""
+
+    def __init__(self, lab: "Lab") -> None:
+        self.lab = lab
+        self.picker = Picker(lab, self._on_model)
+        self.controls = ParameterControls(lab.settings)
+        self.limits = plain_controls(lab.settings)
+        self.presets = {name: button(name, partial(self._use_preset, name)) for name in Settings.presets()}
+        self.ask, self.sweep, self.chat = (tab(lab, self.picker.require) for tab in (AskTab, SweepTab, ChatTab))
+        self._tabs: dict[str, Any] = {"Ask": self.ask, "Sweep": self.sweep, "Chat": self.chat}
+        self.tab = styled(w.ToggleButtons(options=list(self._tabs)), "tabs")
+        self._beside = {name: styled(w.VBox(tab.beside), "stack") for name, tab in self._tabs.items()}
+        self._below = {name: styled(w.VBox(tab.below), "stack") for name, tab in self._tabs.items()}
+        presets = styled(row(w.HTML(render("panel/label", label="Presets")), *self.presets.values()), "presets")
+        settings = [
+            styled(group("How to say it", presets, self.controls), "with-presets"),
+            group("How much", styled(row(*self.limits.values()), "limits")),
+        ]
+        super().__init__([self.picker, self.tab, columns(list(self._beside.values()), settings), *self._below.values()])
+        styled(self, "panel")
+        on_change(self._on_tab, self.tab)
+        lab.settings.observe(self._on_setting)
+        self._on_model()
+        self._on_tab()
+
+    def snapshot(self) -> dict[str, Any]:
+        settings, numbers = self.lab.settings, normalize(self.lab.settings)
+        rows = [(name, state_of(entry, getattr(settings, name)), numbers[name]) for name, entry in PARAMETERS.items()]
+        rows += [(name, "not set" if numbers[name] is None else "custom", numbers[name]) for name in self.limits]
+        return {"text/html": render("panel/snapshot", name=self.lab.name, rows=rows)}
+
+    def close(self) -> None:
+        if self.comm is not None:
+            self.lab.settings.unobserve(self._on_setting)
+        super().close()
+
+    def _use_preset(self, name: str) -> None:
+        # A preset is about how to say it, so the length, the stop strings and the seed stay.
+        self.lab.settings = Settings.preset(name).overridden(
+            **{plain: getattr(self.lab.settings, plain) for plain in self.limits}
+        )
+
+    def _on_model(self) -> None:
+        for name, control in {**self.controls.rows, **self.limits}.items():
+            control.grey_out(drop_reason(self.lab.client.target, name))
+        self._refresh()
+
+    def _on_setting(self, _: str) -> None:
+        self._refresh()
+
+    def _refresh(self) -> None:
+        for tab in self._tabs.values():
+            tab.refresh()
+
+    def _on_tab(self) -> None:
+        for name, tab in self._tabs.items():
+            set_visible(self._beside[name], name == self.tab.value)
+            set_visible(self._below[name], name == self.tab.value and bool(tab.below))

@@ -1,0 +1,164 @@
+"""A sweep's result: its summary, a plot, its outputs, the best value, and saving."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets as w
+
+from llmlab.analysis.metrics import METRICS
+from llmlab.analysis.samples import Samples
+from llmlab.analysis.summary import has_figures
+from llmlab.errors import InputError
+from llmlab.settings import PARAMETERS, Settings, normalize
+from llmlab.widgets.activity import Messages
+from llmlab.widgets.parts import button, checkbox, field, group, on_change, row, set_visible, styled
+
+if TYPE_CHECKING:
+    from llmlab.results.best import Best
+    from llmlab.results.run import Run
+
+PLOT, OUTPUTS, BEST, SAVE = "Plot", "Outputs", "Best value", "Save"
+
+
+class RunView(w.VBox):  # type: ignore[misc]
+    """Under the summary is one page at a time, and only that page is computed."""
+
+    def __init__(self, settings: Settings) -> None:
+        self._settings = settings
+        self._showing = False
+        self._best: Best | None = None
+        self._confirmed_write: Callable[[], None] | None = None
+        self.run: Run | None = None
+        self.summary, self.grid, self.advice = (styled(w.HTML(), "scrolls") for _ in range(3))
+        self.page = styled(w.ToggleButtons(options=[PLOT, OUTPUTS, BEST, SAVE]), "tabs")
+        self.plot_choice, self.image = w.Dropdown(), styled(w.Image(format="png"), "plot")
+        self.grid_prompt = w.Dropdown()
+        self.grid_samples = w.Dropdown(options=[1, 3, 8, 32], value=3)
+        self.metric, self.goal = w.Dropdown(), w.Dropdown(options=[("highest", False), ("lowest", True)])
+        self.apply_button = button("Use this value", self._apply, tooltip="Put it in the lab's settings.")
+        self.rows_path, self.report_path = w.Text("rows.jsonl"), w.Text("report.html")
+        self.texts = checkbox("With prompts and replies", True)
+        self.rows_button, self.report_button = button("Save rows", self._save), button("Save report", self._report)
+        self.replace_button = button("Replace it", self._replace)
+        self.messages = Messages()
+        rows = row(field("Rows: .jsonl, .parquet, .csv or .xlsx", self.rows_path, "short"), self.rows_button)
+        report = row(field("Report: one HTML page", self.report_path, "short"), self.report_button, self.texts)
+        shown = field("Prompts", self.grid_prompt, "short"), field("Samples", self.grid_samples, "narrow")
+        ranking = field("By", self.metric, "short"), field("Best is", self.goal, "narrow")
+        self._pages = {
+            PLOT: (group("", row(field("Show", self.plot_choice, "short")), self.image), self._draw_plot),
+            OUTPUTS: (group("", row(*shown), self.grid), self._draw_grid),
+            BEST: (group("", row(*ranking, self.apply_button), self.advice), self._draw_best),
+            SAVE: (group("", rows, report), lambda run: None),
+        }
+        pages = (page for page, _ in self._pages.values())
+        super().__init__([group("Result", self.summary, self.page, *pages, self.messages, row(self.replace_button))])
+        styled(self, "result")
+        set_visible(self, False)
+        on_change(self._draw, self.page, self.plot_choice, self.grid_prompt, self.grid_samples, self.metric, self.goal)
+        on_change(self._clear, self.rows_path, self.report_path, self.texts)
+
+    def show(self, run: "Run") -> None:
+        samples, scores = Samples(run.frame, run.info.labels), run.info.scores
+        new_scores = self.run is None or scores != self.run.info.scores
+        metrics = [name for name in METRICS if has_figures(samples, name)]
+        plots = [(name, name) for name in [*scores, *metrics, "finish_reasons"]]
+        tradeoffs = [(f"{name} against diversity", (name,)) for name in scores if "diversity" in metrics]
+        prompts = run.frame.drop_duplicates("prompt_id").head(500)
+        named = [(f"{key}: {text:.60}", key) for key, text in zip(prompts["prompt_id"], prompts["prompt"], strict=True)]
+        self.summary.value = run._repr_html_()
+        self.run, self._showing = run, True
+        _offer(self.plot_choice, [("overview", ""), *plots, *tradeoffs])
+        _offer(self.grid_prompt, [("the first five", 5), *named])
+        _offer(self.metric, [(name, name) for name in [*scores, *(name for name in metrics if METRICS[name].scale)]])
+        if new_scores and scores:
+            self.metric.index = 0
+        self._showing = False
+        self._draw()
+        set_visible(self, True)
+
+    def _draw(self) -> None:
+        if self._showing or self.run is None:
+            return
+        self._clear()
+        for name, (page, _) in self._pages.items():
+            set_visible(page, name == self.page.value)
+        with self.messages.catching():
+            self._pages[self.page.value][1](self.run)
+
+    def _draw_plot(self, run: "Run") -> None:
+        from llmlab.views.figures import png
+
+        choice, image = self.plot_choice.value, b""
+        try:
+            image = png(run.tradeoff(*choice) if isinstance(choice, tuple) else run.plot(choice or None))
+        finally:  # so that an error never stands beside the previous picture
+            self.image.value = image
+            set_visible(self.image, bool(image))
+
+    def _draw_grid(self, run: "Run") -> None:
+        self.grid.value = ""
+        self.grid.value = run.grid(prompts=self.grid_prompt.value, samples=self.grid_samples.value).markup
+
+    def _draw_best(self, run: "Run") -> None:
+        self.advice.value, self.apply_button.disabled = "", True
+        if self.metric.value is None:
+            raise InputError("No sample was answered, so there is no best value.")
+        self._best = run.best(self.metric.value, minimize=self.goal.value)
+        self.advice.value, self.apply_button.disabled = self._best._repr_html_(), False
+
+    def _apply(self) -> None:
+        if (best := self._best) is None:
+            return
+        self._clear()
+        setattr(self._settings, best.parameter, getattr(best.settings, best.parameter))
+        self.messages.say(f"{best.parameter} is now {best.value}.")
+        now, then = normalize(self._settings), normalize(best.settings)
+        if moved := [name for name in PARAMETERS if now[name] != then[name]]:
+            self.messages.say(f"This sweep ran with another {' and '.join(moved)}, so its result may not carry over.")
+
+    def _save(self) -> None:
+        self._write(self.rows_path.value, lambda run, path: run.save(path))
+
+    def _report(self) -> None:
+        # The report ranks by a metric only if the reader has looked at that ranking.
+        ranked: dict[str, Any] = {"metric": self.metric.value, "minimize": self.goal.value} if self._best else {}
+        self._write(self.report_path.value, lambda run, path: run.report(path, texts=self.texts.value, **ranked))
+
+    def _write(self, name: str, write: "Callable[[Run, Path], object]") -> None:
+        self._clear()
+        with self.messages.catching():
+            if not name.strip() or (run := self.run) is None:
+                raise InputError("Name the file to save.")
+            path = Path(name.strip()).expanduser()
+
+            def confirmed() -> None:
+                write(run, path)
+                self.messages.say(f"Saved {path.absolute()}")
+
+            if path.exists():
+                self._confirmed_write = confirmed
+                set_visible(self.replace_button, True)
+                raise InputError(f"{path} exists, and nothing was saved. Choose another name, or replace it.")
+            confirmed()
+
+    def _replace(self) -> None:
+        write = self._confirmed_write
+        self._clear()
+        with self.messages.catching():
+            if write:
+                write()
+
+    def _clear(self) -> None:
+        self.messages.clear()
+        self._confirmed_write = None
+        set_visible(self.replace_button, False)
+
+
+def _offer(dropdown: Any, options: list[tuple[str, Any]]) -> None:
+    """Replace the options, keeping the choice if it is still among them."""
+    chosen, values = dropdown.value, [value for _, value in options]
+    dropdown.options = options
+    if values:
+        dropdown.index = values.index(chosen) if chosen in values else 0

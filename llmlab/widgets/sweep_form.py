@@ -1,0 +1,118 @@
+"""The Sweep tab's form, and the code that it stands for."""
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets as w
+
+import llmlab
+from llmlab.analysis.scoring import matches, valid_json
+from llmlab.errors import InputError
+from llmlab.experiments.prompt_files import SUFFIXES, prompt_set, read_prompts
+from llmlab.providers import drop_reason, in_range
+from llmlab.resources import shipped
+from llmlab.settings import MAX_TOKENS, PARAMETERS, sweepable
+from llmlab.settings.stored import read_count, read_stored
+from llmlab.widgets.ask_tab import PromptBoxes
+from llmlab.widgets.calls import Call
+from llmlab.widgets.parts import checkbox, field, group, on_change, row, set_visible, styled
+
+if TYPE_CHECKING:
+    from llmlab.lab import Lab
+
+TYPED, FILE = "typed here", "from a file"
+
+
+class SweepForm:
+    def __init__(self, lab: "Lab") -> None:
+        self._lab = lab
+        sets = sorted(path.stem for path in (shipped("data") / "prompts").iterdir() if path.suffix in SUFFIXES)
+        sources = [(TYPED, TYPED), (FILE, FILE), *((f"set: {name}", name) for name in sets)]
+        self.source = w.Dropdown(options=sources)
+        self.boxes = boxes = PromptBoxes()
+        boxes.text.rows = 2
+        self.path = w.Combobox(placeholder="prompts.xlsx")
+        self.column, self.sheet = w.Text(placeholder="prompt"), w.Text(placeholder="first")
+        self.template = w.Text(placeholder="Answer: {Body}")
+        self.parameter = w.Dropdown(options=[*PARAMETERS, MAX_TOKENS.name])
+        self.values, self.samples = w.Text(), w.Text("8")
+        hows = [(how, how) for how in ("exact", "contains", "regex", "number")]
+        self.match = w.Dropdown(options=[("no", ""), *hows], tooltip="Score against the prompts' `expected` column.")
+        self.valid_json = checkbox("Score valid JSON")
+        self.fresh = checkbox("Ask again", tooltip="Send every request, even those whose replies are in the store.")
+        self._typed = field("Prompt", boxes.text)
+        table = field("Column", self.column), field("Sheet", self.sheet), field("or template", self.template, "wide")
+        self._file = styled(w.VBox([field("File", self.path), row(*table)]), "group")
+        self.what = group(
+            "What to say",
+            row(field("Prompts", self.source), field("System prompt", boxes.system, "wide"), boxes.raw),
+            self._typed,
+            self._file,
+        )
+        self.vary = [
+            row(
+                field("Parameter", self.parameter, "wide"),
+                field("Values", self.values, "wide"),
+                field("Samples", self.samples, "narrow"),
+            ),
+            row(field("Match expected", self.match), self.valid_json, self.fresh),
+        ]
+        self.scoring = [self.match, self.valid_json]
+        self.controls = [
+            *(self.source, *boxes.controls, self.path, self.column, self.sheet, self.template),
+            *(self.parameter, self.values, self.samples, self.fresh, *self.scoring),
+        ]
+        on_change(self._on_source, self.source)
+        # One parameter's values would mostly be accepted for the next, and mean nothing there.
+        on_change(lambda: setattr(self.values, "value", ""), self.parameter)
+        self._on_source()
+
+    def refresh(self) -> None:
+        parameter, target = sweepable(self.parameter.value), self._lab.client.target
+        grid = (f"{number:g}" for number in parameter.grid if in_range(target, parameter.name, number))
+        self.values.placeholder = (
+            "not sent by this provider" if drop_reason(target, parameter.name) else ", ".join(grid)
+        )
+
+    def sweep(self) -> Call:
+        parameter = sweepable(self.parameter.value)
+        values = [read_stored(parameter, word) for word in re.findall(r"[^\s,;，]+", self.values.value)]
+        keywords: dict[str, Any] = {"samples": read_count("samples", self.samples.value)}
+        keywords |= self.boxes.keywords() | ({"fresh": True} if self.fresh.value else {})
+        return Call(self._lab.sweep, self._prompts(), parameter.name, *([values] if values else []), **keywords)
+
+    def scorers(self) -> dict[str, Call]:
+        chosen = {"correct": Call(matches, self.match.value)} if self.match.value else {}
+        return chosen | ({"valid_json": Call(valid_json)} if self.valid_json.value else {})
+
+    def code(self) -> str:
+        """Python that does the same, given `lab`."""
+        scores = ", ".join(f"{name}={scorer!r}" for name, scorer in self.scorers().items())
+        lines = f"lab.settings = {self._lab.settings!r}\nrun = lab.{self.sweep()!r}" + f".score({scores})" * bool(
+            scores
+        )
+        names = [name for name in llmlab.__all__ if re.search(rf"(?<![\w.]){name}\(", lines)]
+        return f"from llmlab import {', '.join(names)}\n{lines}"
+
+    def _prompts(self) -> Any:
+        if self.source.value == TYPED:
+            return self.boxes.prompt()
+        if self.source.value != FILE:
+            return Call(prompt_set, self.source.value)
+        if not self.path.value.strip():
+            raise InputError(f"Name a prompt file: {', '.join(SUFFIXES)}.")
+        boxes = {"column": self.column, "sheet": self.sheet, "template": self.template, "raw": self.boxes.raw}
+        return Call(
+            read_prompts, self.path.value.strip(), **{key: box.value for key, box in boxes.items() if box.value}
+        )
+
+    def _on_source(self) -> None:
+        source = self.source.value
+        set_visible(self._typed, source == TYPED)
+        set_visible(self._file, source == FILE)
+        set_visible(self.boxes.raw, source in (TYPED, FILE))
+        if source == FILE:
+            self.path.options = sorted(path.name for path in Path().glob("*") if path.suffix.lower() in SUFFIXES)
+        elif source != TYPED:
+            self.boxes.raw.value = False  # a set knows whether it is raw

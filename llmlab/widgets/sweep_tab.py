@@ -1,0 +1,131 @@
+"""The Sweep tab: plan, estimate, run and reopen sweeps by mouse."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets as w
+
+from llmlab.errors import LabError
+from llmlab.views.html import render
+from llmlab.widgets.activity import Activity
+from llmlab.widgets.parts import button, field, group, on_change, row, set_visible, styled
+from llmlab.widgets.run_view import RunView
+from llmlab.widgets.sweep_form import SweepForm
+
+if TYPE_CHECKING:
+    from llmlab.experiments.estimate import Estimate
+    from llmlab.experiments.jobs import Job
+    from llmlab.lab import Lab
+    from llmlab.results.run import Run
+
+
+class SweepTab:
+    """`run` is the result on show, scores included."""
+
+    def __init__(self, lab: "Lab", require_model: Callable[[], None]) -> None:
+        self._lab, self._require_model = lab, require_model
+        self._unscored: Run | None = None
+        self._estimated: object = None
+        self.form = form = SweepForm(lab)
+        self.view = RunView(lab.settings)
+        self.run_button = button("Run sweep", self._run, primary=True)
+        self.estimate_button = button("Estimate", self._estimate, tooltip="Count requests, tokens and cost.")
+        self.open_button = button("Open…", self._list_runs, tooltip="Reopen a sweep from the store.")
+        self.stored = w.Dropdown()
+        self.activity = Activity(self.run_button, self.estimate_button, self.open_button, self.stored, *form.scoring)
+        self.code = styled(w.HTML(), "request")
+        self._stored_field = field("Stored sweeps", self.stored)
+        set_visible(self._stored_field, False)
+        buttons = row(self.run_button, self.activity.stop_button, self.estimate_button, self.open_button)
+        self.beside = [
+            form.what,
+            group("What to vary", *form.vary),
+            group("", buttons, self._stored_field, self.activity),
+        ]
+        self.below = [group("The same in code", self.code), self.view]
+        on_change(self.refresh, *form.controls)
+        on_change(self._rescore, *form.scoring)
+        on_change(self._open, self.stored)
+
+    @property
+    def run(self) -> "Run | None":
+        return self.view.run
+
+    def refresh(self) -> None:
+        self.form.refresh()
+        try:
+            self.code.value = render("panel/code", code=self.form.code())
+        except LabError as error:
+            self.code.value = render("panel/hint", text=f"Nothing yet. {error}")
+
+    def _plan(self) -> object:
+        """All that an estimate depends on, but for the content of a prompt file."""
+        return repr(self.form.sweep()), repr(self._lab.settings), repr(self._lab.client.target)
+
+    def _start(self, **more: Any) -> "Job[Any]":
+        self._require_model()
+        job: Job[Any] = self.form.sweep().make(self._lab.start_sweep, **more)
+        return job
+
+    def _estimate(self, then: str = "") -> None:
+        plan: object = None
+
+        def begin() -> "Job[Estimate]":
+            nonlocal plan
+            plan = self._plan()
+            return self._start(dry_run=True)
+
+        def show(estimate: "Estimate") -> None:
+            self._estimated = plan
+            for line in filter(None, [estimate.headline, *estimate.notes, then]):
+                self.activity.messages.say(line)
+
+        self.activity.start(begin, show)
+
+    def _run(self) -> None:
+        earlier = self._lab.last_run
+
+        def keep_rows() -> None:
+            run = self._lab.last_run
+            if run is not None and run is not earlier and len(run.frame):
+                self.activity.messages.say(f"{len(run.frame):,} of {run.info.planned:,} rows are finished and kept.")
+                self._show(run)
+
+        self.activity.messages.clear()
+        with self.activity.messages.catching():
+            if self._lab.client.target.profile.paid and self._plan() != self._estimated:
+                self._estimate("Nothing has been spent. Press Run sweep again to go ahead.")
+            else:
+                self.activity.start(self._start, self._show, broken_off=keep_rows)
+
+    def _show(self, run: "Run") -> None:
+        self._unscored = run
+        # Each by itself, so that one that can't apply hides neither the rows nor the other score.
+        for name, scorer in self.form.scorers().items():
+            with self.activity.messages.catching():
+                run = run.score(**{name: scorer.make()})
+        self.view.show(run)
+
+    def _rescore(self) -> None:
+        if self._unscored is not None:
+            self.activity.messages.clear()
+            with self.activity.messages.catching():
+                self._show(self._unscored)
+
+    def _list_runs(self) -> None:
+        self.activity.messages.clear()
+        with self.activity.messages.catching():
+            runs = self._lab.runs().iloc[::-1]
+            choices = [
+                (f"{number}: {run['parameter']}, {run['model']}, {run['rows']} rows, {run['prompt']!s:.40}", number)
+                for number, run in runs.to_dict("index").items()
+            ]
+            self.stored.options = [(f"choose from {len(choices)}", 0), *choices]
+            self.stored.index = 0
+            set_visible(self._stored_field, True)
+
+    def _open(self) -> None:
+        if self.stored.value:
+            set_visible(self._stored_field, False)
+            with self.activity.messages.catching():
+                self._show(self._lab.open_run(self.stored.value))
