@@ -81,7 +81,8 @@ async def trimmed(
     def without(turns: int) -> list[Message]:
         return [m for index, m in enumerate(messages) if index >= starts[turns] or m["role"] == "system"]
 
-    too_few, enough, exact = -1, len(starts) - 1, True
+    # Search for the fewest turns to leave out. If even the last alone is too long, check_context says so.
+    too_few, enough, exact = -1, len(starts), True
     while enough - too_few > 1:
         turns = (too_few + enough) // 2
         fit = await measure(client, client.request(without(turns), settings, options), emit)
@@ -89,7 +90,7 @@ async def trimmed(
             raise InputError("trim=True needs the context's size, which this server doesn't give: Lab(context=...).")
         room, exact = fit.max_tokens or min(ROOM_WITHOUT_MAX_TOKENS, fit.limit // 4), fit.exact
         too_few, enough = (turns, enough) if fit.prompt_tokens + room > fit.limit else (too_few, turns)
-    if enough:
-        oldest = "the oldest turn" if enough == 1 else f"the {enough} oldest turns"
+    if left_out := min(enough, len(starts) - 1):
+        oldest = "the oldest turn" if left_out == 1 else f"the {left_out} oldest turns"
         emit(Notice(f"To fit the context{'' if exact else ', by an estimate'}, the request left out {oldest}."))
-    return without(enough)
+    return without(left_out)

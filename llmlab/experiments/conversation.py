@@ -2,6 +2,7 @@
 
 import asyncio
 import inspect
+import json
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -58,7 +59,7 @@ async def take_turn(
         if not completion.tool_calls:
             return exchange
         _refuse_unwanted_calls(completion, rules, rounds)
-        await _run_calls(completion, rules.tools, turn)
+        await _run_calls(completion, _allowed(rules.tools, options.tool_choice), turn)
         if waiting_calls(turn.messages):
             return exchange
         options = replace(options, tool_choice=_released(options.tool_choice))
@@ -66,9 +67,10 @@ async def take_turn(
 
 def tool_message(call: ToolCall, result: object) -> Message:
     """A result as the model gets it: text as it stands, anything else as JSON."""
-    from pydantic_core import to_json
+    from pydantic_core import to_jsonable_python
 
-    content = result if isinstance(result, str) else to_json(result, fallback=_plain).decode()
+    data = to_jsonable_python(result, fallback=_plain)
+    content = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
     return {"role": "tool", "tool_call_id": call.id, "content": content}
 
 
@@ -145,6 +147,14 @@ def _with_distinct_ids(calls: tuple[ToolCall, ...]) -> tuple[ToolCall, ...]:
     if len({call.id for call in calls if call.id}) == len(calls):
         return calls
     return tuple(replace(call, id=f"call{number:05}") for number, call in enumerate(calls))
+
+
+def _allowed(tools: Mapping[str, Tool], choice: str | dict[str, Any] | None) -> Mapping[str, Tool]:
+    """The tools that this round's choice lets run, whatever the server made of it."""
+    if not isinstance(choice, dict):
+        return tools
+    named = choice["allowed_tools"]["tools"] if "allowed_tools" in choice else [choice]
+    return {name: tools[name] for name in (entry["function"]["name"] for entry in named)}
 
 
 def _released(choice: str | dict[str, Any] | None) -> str | dict[str, Any] | None:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from llmlab.errors import InputError
-from llmlab.experiments.tables import Record, spelling
+from llmlab.experiments.tables import Record, refuse_rows, spelling
 
 _GAP = re.compile(r"[\s\ufeff]*")  # files joined end to end keep their byte-order marks
 
@@ -37,11 +37,12 @@ def _values(text: str) -> list[tuple[str, Any]]:
         except (ValueError, RecursionError) as error:
             raise InputError(f"the value that starts on line {line} can't be read: {error}.") from None
         values.append((f"line {line}", value))
+        refuse_rows(len(value if isinstance(value, list) else values))
     return values
 
 
 def _items(whole: Any, names: Sequence[str]) -> list[Any]:
-    if isinstance(whole, list) and not _is_conversation(whole):
+    if isinstance(whole, list) and ("content" in names or not _is_conversation(whole)):
         return whole
     if not isinstance(whole, dict):
         return [whole]

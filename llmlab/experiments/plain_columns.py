@@ -26,9 +26,9 @@ def plain_rows(frame: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
 
 def plain_values(column: "pd.Series[Any]") -> list[Any]:
     """Python's own values, with None for each missing one and ISO 8601 for times."""
-    values: list[Any] = column.to_numpy(dtype=object, na_value=None, copy=True).tolist()
+    values: list[Any] = np.where(column.isna(), np.array(None), column.to_numpy(dtype=object)).tolist()
     if column.dtype.kind in "Mm":
-        return [None if pd.isna(value) else value.isoformat() for value in values]
+        return [None if value is None else value.isoformat() for value in values]
     return values
 
 

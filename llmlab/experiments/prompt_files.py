@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any
 from llmlab.errors import InputError
 from llmlab.experiments.json_records import json_records
 from llmlab.experiments.tables import (
-    ErrorCell,
     Record,
     Wanted,
     delimited_records,
     refuse_cells,
-    sheet_records,
+    refuse_rows,
     spelling,
 )
+from llmlab.experiments.workbooks import ErrorCell, sheet_records
 from llmlab.protocol import Prompt, Raw
 from llmlab.protocol.history import check_messages
 from llmlab.resources import shipped
@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_FILE_BYTES = 50_000_000
-MAX_PROMPTS = 1_000_000
 SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm")
 PROMPT_NAMES = ("prompt", "messages", "question", "prompts", "questions", "text", "input")
 OTHER_NAMES = {
@@ -87,11 +86,10 @@ def _read(path: Path, wanted: Wanted, sheet: str | int | None, separator: str | 
         return sheet_records(path, wanted, sheet)
     if sheet is not None:
         raise InputError("only an xlsx workbook has sheets. Leave sheet= out.")
-    text = _text(path, encoding)
+    text = _unfenced(_text(path, encoding))
     if suffix in (".json", ".jsonl", ".ndjson"):
         return json_records(text, wanted.names)
-    # Excel exports a table as txt, and a named column shows that one is meant.
-    if suffix != ".txt" or (wanted.named_by_user and list(map(spelling, wanted.names)) != ["prompt"]):
+    if suffix != ".txt" or _is_table(text, wanted):
         return delimited_records(text, wanted, "," if suffix == ".csv" else "\t", separator)
     return _text_records(text, separator)
 
@@ -111,8 +109,23 @@ def _text(path: Path, encoding: str) -> str:
     return text
 
 
+def _unfenced(text: str) -> str:
+    """Without the Markdown fence around a file that was pasted from a chat. Line numbers stay."""
+    fenced = re.fullmatch(r"```\w*(\r?\n.*\n)```", text.rstrip(), flags=re.DOTALL) if text.count("```") == 2 else None
+    return fenced[1] if fenced else text
+
+
+def _is_table(text: str, wanted: Wanted) -> bool:
+    """Spreadsheets export tables as txt too. A column's name, asked for or in a tabbed first line, shows it."""
+    names, first_line = set(map(spelling, wanted.names)), text.lstrip().partition("\n")[0].split("\t")
+    if wanted.named_by_user:
+        return names != {"prompt"} or "prompt" in map(spelling, first_line)
+    return len(first_line) > 1 and not names.isdisjoint(map(spelling, first_line))
+
+
 def _text_records(text: str, separator: str | None) -> list[Record]:
     lines = re.split(r"\r\n|\r|\n", text)  # splitlines would also cut at U+2028 and form feeds
+    refuse_rows(len(lines) - 1)
     if separator is None:
         return [(f"line {number}", {"prompt": line}) for number, line in enumerate(lines, start=1) if line.strip()]
     blocks: list[tuple[int, list[str]]] = [(1, [])]
@@ -128,8 +141,9 @@ def _frame(records: list[Record], wanted: Wanted, template: str | None, raw: boo
     import pandas as pd
 
     records = [record for record in records if not all(map(_is_blank, record[1].values()))]
-    if not 0 < len(records) <= MAX_PROMPTS:
-        raise InputError(f"it holds {len(records):,} prompts, and a file takes from 1 to {MAX_PROMPTS:,}.")
+    if not records:
+        raise InputError("it holds no prompts.")
+    refuse_rows(len(records))
     columns = list(dict.fromkeys(name for _, values in records for name in values))
     refuse_cells(len(records) * len(columns))
     sources = _sources(columns, wanted, template)
@@ -142,8 +156,11 @@ def _frame(records: list[Record], wanted: Wanted, template: str | None, raw: boo
     for name in columns:
         if name not in [*used, *roles.values()]:
             cells = (values.get(name) for _, values in records)
-            table[f"{name}_in_file" if name in table else name] = [None if cell == "" else cell for cell in cells]
-    _refuse_repeated_ids(records, table.get("id", ()))
+            table[f"input_{name}" if name in table else name] = [None if cell == "" else cell for cell in cells]
+    if any(table.get("id", ())):
+        _check_ids(records, table["id"])
+    else:
+        table.pop("id", None)
     # As objects, a missing cell stays None and whole numbers beside it stay whole.
     return pd.DataFrame(table, dtype=object)
 
@@ -207,10 +224,12 @@ def _usable(record: Record, name: str) -> Any:
     return value
 
 
-def _refuse_repeated_ids(records: list[Record], ids: Iterable[str | None]) -> None:
+def _check_ids(records: list[Record], ids: Sequence[str | None]) -> None:
     places: dict[str, str] = {}
-    for (place, _), name in zip(records, ids, strict=False):
-        if name is not None and places.setdefault(name, place) is not place:
+    for (place, _), name in zip(records, ids, strict=True):
+        if name is None:
+            raise InputError(f"{place} has no id, though other prompts have. Give it one, or rename the column.")
+        if places.setdefault(name, place) is not place:
             raise InputError(f"{places[name]} and {place} both have the id {name!r}. Change one, or rename the column.")
 
 

@@ -84,7 +84,7 @@ def load_rows(path: str | PathLike[str]) -> tuple[pd.DataFrame, RunInfo]:
 
 
 def _write_lines(frame: pd.DataFrame, info: RunInfo, path: Path) -> None:
-    names, extra = list(frame), {KEY: _describe(frame, info)}
+    names, extra = list(frame.columns), {KEY: _describe(frame, info)}
     # A lone surrogate has no UTF-8 form, and its backslash escape is also JSON's.
     with path.open("w", encoding="utf-8", errors="backslashreplace", newline="\n") as file:
         for values in plain_rows(frame):

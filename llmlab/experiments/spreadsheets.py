@@ -15,12 +15,15 @@ from llmlab.experiments.plain_columns import as_json, plain_rows, plain_values
 from llmlab.protocol import RunInfo
 
 MAX_SHEET_ROWS = 1_048_575  # under the header
+MAX_SHEET_COLUMNS = 16_384
 MAX_CELL_UNITS = 32_767  # Excel counts in UTF-16, where an emoji is two
 MAX_EXACT_INTEGER = 10**15
 
 # Apostrophes already there get one more too, so that taking one off always gives the original.
 _LIKE_A_FORMULA = re.compile(r"'*(?:[\t\r]|\s*[=+\-@＝＋－＠])")
 _NEGATIVE_NUMBER = re.compile(r"-[0-9]+(?:\.[0-9]+)?")
+# The format writes a control character as _xHHHH_, and XlsxWriter garbles text in which two such forms overlap.
+_OVERLAPPING_ESCAPES = re.compile(r"(?<=_x[0-9A-Fa-f]{4})(?=_x|[\x00-\x1f\ufffe\uffff])")
 
 
 def write_csv(frame: pd.DataFrame, path: Path) -> None:
@@ -40,7 +43,6 @@ def write_xlsx(frame: pd.DataFrame, info: RunInfo, path: Path) -> None:
         raise InputError(f"a sheet holds {MAX_SHEET_ROWS:,} rows, not {len(frame):,}. Save as .parquet or .csv.")
     about = pd.DataFrame(asdict(info).items(), columns=["name", "value"])
     try:
-        # Constant memory needs the header first, before it is known which cells overflow; hence the two passes.
         with xlsxwriter.Workbook(path, {"constant_memory": True, "use_zip64": True}) as book:
             _write_sheet(book, "rows", frame)
             _write_sheet(book, "run", about)
@@ -49,42 +51,42 @@ def write_xlsx(frame: pd.DataFrame, info: RunInfo, path: Path) -> None:
 
 
 def _write_sheet(book: Any, name: str, frame: pd.DataFrame) -> None:
+    # Rows are written in order, header first, so the cells that overflow are found beforehand.
     header, overflow = list(map(str, frame)), []
     for title, column in frame.items():
         cells = map(_cell, plain_values(column)) if column.dtype.kind not in "biufMm" else ()
         count = max((len(_pieces(cell)) for cell in cells if isinstance(cell, str)), default=1)
         overflow.append(len(header) - 1)
         header += [f"{title} (part {part})" for part in range(2, count + 1)]
+    if len(header) > MAX_SHEET_COLUMNS:
+        raise InputError(f"a sheet holds {MAX_SHEET_COLUMNS:,} columns, not {len(header):,}. Save as .parquet or .csv.")
     sheet = book.add_worksheet(name)
     sheet.freeze_panes(1, 0)
     sheet.set_row(0, None, book.add_format({"bold": True}))
     for index, title in enumerate(header):
         sheet.set_column(index, index, 60 if title in ("prompt", "text") else max(12, min(len(title) + 2, 30)))
-        _write_text(sheet, 0, index, title)
+        sheet.write_string(0, index, title)
     for row, values in enumerate(plain_rows(frame), start=1):
         for index, cell in enumerate(map(_cell, values)):
             if isinstance(cell, str):
                 for part, piece in enumerate(_pieces(cell)):
-                    _write_text(sheet, row, overflow[index] + part if part else index, piece)
+                    sheet.write_string(row, overflow[index] + part if part else index, piece)
             elif isinstance(cell, bool):
                 sheet.write_boolean(row, index, cell)
             elif cell is not None:
                 sheet.write_number(row, index, cell)
 
 
-def _write_text(sheet: Any, row: int, column: int, text: str) -> None:
-    if text.startswith("<r>") and text.endswith("</r>"):
-        # XlsxWriter would take this for its own rich-text markup and put it in the file unescaped.
-        sheet.write_rich_string(row, column, text[0], text[1:-1], text[-1])
-    else:
-        sheet.write_string(row, column, text)
-
-
 def _pieces(text: str) -> list[str]:
-    size = MAX_CELL_UNITS if text.isascii() else MAX_CELL_UNITS // 2
-    if len(text) <= size or len(text.encode("utf-16-le")) // 2 <= MAX_CELL_UNITS:
+    """The text in as many cells as it takes to hold it unchanged."""
+    if len(text) <= MAX_CELL_UNITS // 2 and "_x" not in text:
         return [text]
-    return [text[start : start + size] for start in range(0, len(text), size)]
+    pieces = []
+    for part in _OVERLAPPING_ESCAPES.split(text):
+        fits = len(part.encode("utf-16-le")) // 2 <= MAX_CELL_UNITS
+        size = MAX_CELL_UNITS if fits or part.isascii() else MAX_CELL_UNITS // 2
+        pieces += [part[start : start + size] for start in range(0, len(part), size)]
+    return pieces
 
 
 def _cell(value: Any) -> str | float | None:

@@ -1,33 +1,25 @@
-"""Delimited text and spreadsheets as records of text, found under whatever people put above the header."""
+"""Tables as records of text, found under whatever people put above the header."""
 
 import csv
-import datetime
 import io
 import re
-import zipfile
-import zlib
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 from llmlab.errors import InputError
 
 SEPARATORS = (",", ";", "\t", "|")
 HEADER_WITHIN_ROWS = 50
-MAX_UNPACKED_BYTES = 250_000_000
+MAX_ROWS = 1_000_000
 MAX_CELLS = 20_000_000
 _NO_SEPARATOR = "\0"
 
 Row = tuple[int, list[str]]  # its number as a spreadsheet shows it, and its cells
 Record = tuple[str, dict[str, Any]]  # where it is, such as "row 3", and its values by column
-
-
-class ErrorCell(str):
-    """A formula's failure, such as #N/A."""
 
 
 @dataclass(frozen=True)
@@ -50,49 +42,21 @@ def delimited_records(text: str, wanted: Wanted, usual: str, separator: str | No
         raise InputError(f"separator can't be {separator!r}: in a table it is one character.")
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     if not wanted.header:
-        return _records(list(_split(text, separator or usual)), None, from_text=True)
+        return records_of(list(_split(text, separator or usual)), None, from_text=True)
     found = []
     for mark in [separator] if separator else SEPARATORS:
         with suppress(InputError):
             rows = list(islice(_split(text, mark, strict=False), HEADER_WITHIN_ROWS))
-            if place := _find_header(rows, wanted):
+            if place := find_header(rows, wanted):
                 number, cells = rows[place[1]]
                 found.append((place[0], number, -len(cells), mark, cells))
     if not found:
-        first_rows = (next(_split(text, mark, strict=False), (1, [])) for mark in [separator or usual, *SEPARATORS])
-        raise _no_header(max(first_rows, key=lambda row: len(row[1])), wanted)
+        marks = [separator or usual, *SEPARATORS]
+        raise no_header([row for mark in marks for row in islice(_split(text, mark, strict=False), 1)], wanted)
     _, number, _, mark, cells = min(found)
     padded = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:])  # typed as "id, prompt"
     rows = list(_split(text, mark if len(cells) > 1 else _NO_SEPARATOR, padded=padded, first_row=number))
-    return _records(rows[1:], rows[0], from_text=True)
-
-
-def sheet_records(path: Path, wanted: Wanted, sheet: str | int | None) -> list[Record]:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
-
-    try:
-        _refuse_oversize(path)
-        with CalamineWorkbook.from_path(path) as book:
-            worksheets = [entry for entry in book.sheets_metadata if entry.typ == SheetTypeEnum.WorkSheet]
-            names = [entry.name for entry in worksheets if entry.visible == SheetVisibleEnum.Visible]
-            names = names if sheet is None else [_sheet_name([entry.name for entry in worksheets], sheet)]
-            sheets = {name: _sheet_rows(book.get_sheet_by_name(name, load_merged_cells=True)) for name in names}
-    except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"it is damaged, has a password or is not an xlsx workbook ({error}). Save it anew.") from None
-    sheets = {name: rows for name, rows in sheets.items() if rows}
-    headers = {name: _find_header(rows[:HEADER_WITHIN_ROWS], wanted) for name, rows in sheets.items()}
-    fitting = [name for name in sheets if headers[name] or not wanted.header]
-    if len(fitting or sheets) > 1:
-        held = "could each hold the prompts" if fitting else f"have no column called {wanted.names[0]!r}"
-        raise InputError(f"the sheets {fitting or list(sheets)} {held}. Say where they are with sheet= and column=.")
-    if not sheets:
-        return []
-    if not fitting:
-        raise _no_header(max(next(iter(sheets.values()))[:HEADER_WITHIN_ROWS], key=lambda row: _span(row[1])), wanted)
-    rows, place = sheets[fitting[0]], headers[fitting[0]]
-    if place and wanted.header:
-        return _records(rows[place[1] + 1 :], rows[place[1]], from_text=False)
-    return _records(rows, None, from_text=False)
+    return records_of(rows[1:], rows[0], from_text=True)
 
 
 def _split(text: str, mark: str, *, strict: bool = True, padded: bool = False, first_row: int = 1) -> Iterator[Row]:
@@ -102,6 +66,7 @@ def _split(text: str, mark: str, *, strict: bool = True, padded: bool = False, f
         for cells in csv.reader(lines, delimiter=mark, strict=strict, skipinitialspace=padded):
             number += 1
             if _span(cells):
+                refuse_rows(number - first_row)
                 yield number, cells
     except csv.Error as error:
         raise InputError(
@@ -110,30 +75,30 @@ def _split(text: str, mark: str, *, strict: bool = True, padded: bool = False, f
         ) from None
 
 
-def _find_header(rows: Sequence[Row], wanted: Wanted) -> tuple[int, int] | None:
+def find_header(rows: Sequence[Row], wanted: Wanted) -> tuple[int, int] | None:
     """The rank of the name that was found, and the header's index."""
     found, widest = [], 0
     for index, (_, cells) in enumerate(rows):
         names = set(map(spelling, cells))
         # A title is narrower than its table. Under a row that is not, a cell saying "question" is only data.
-        if wanted.named_by_user or widest < max(2, _span(cells)):
+        if wanted.named_by_user or widest < max(2, _width(cells)):
             found += [(rank, index) for rank, name in enumerate(wanted.names) if spelling(name) in names]
         if sum(map(bool, cells)) > 1:
-            widest = max(widest, _span(cells))
+            widest = max(widest, _width(cells))
     return min(found, default=None)
 
 
-def _no_header(row: Row, wanted: Wanted) -> InputError:
-    number, cells = row
-    if not cells:
+def no_header(rows: Sequence[Row], wanted: Wanted) -> InputError:
+    if not rows:
         return InputError("it holds no prompts.")
+    number, cells = max(rows, key=lambda row: _width(row[1]))
     return InputError(
         f"no column is called {wanted.names[0]!r}. Row {number} has {[cell[:40] for cell in cells[:20]]}. If that is "
         "the header, name the prompts' column with column=. If there is no header, pass header=False."
     )
 
 
-def _records(rows: list[Row], header: Row | None, *, from_text: bool) -> list[Record]:
+def records_of(rows: list[Row], header: Row | None, *, from_text: bool) -> list[Record]:
     names = [name.strip() for name in header[1]] if header else []
     if repeated := [name for name, count in Counter(filter(None, names)).items() if header and count > 1]:
         raise InputError(f"the header has two columns called {repeated[0]!r}. Rename one.")
@@ -162,57 +127,19 @@ def _span(cells: Sequence[str]) -> int:
     return next((count for count in range(len(cells), 0, -1) if cells[count - 1].strip()), 0)
 
 
+def _width(cells: Sequence[str]) -> int:
+    """The filled cells, and the blank ones before them, since an index column has no name."""
+    filled = [index for index, cell in enumerate(cells) if cell.strip()]
+    return filled[0] + len(filled)
+
+
 def _letters(index: int) -> str:
     return (_letters(index // 26 - 1) if index >= 26 else "") + chr(ord("A") + index % 26)
 
 
-def _sheet_name(names: list[str], sheet: str | int) -> str:
-    matching = [name for name in names if name == sheet] or [n for n in names if spelling(n) == spelling(sheet)]
-    if isinstance(sheet, int) and not matching and 0 <= sheet < len(names):
-        return names[sheet]
-    if not matching:
-        raise InputError(f"there is no sheet {sheet!r}. Its sheets are {names}.")
-    return matching[0]
-
-
-def _sheet_rows(sheet: Any) -> list[Row]:
-    rows = [list(map(_cell_text, row)) for row in sheet.to_python(skip_empty_area=False, preserve_errors=True)]
-    for (top, left), (bottom, _) in sheet.merged_cell_ranges:
-        for row in rows[top + 1 : bottom + 1]:  # a cell merged downwards belongs to each of its rows
-            if left < len(row) and any(row):
-                row[left] = rows[top][left]
-    return [(number, cells) for number, cells in enumerate(rows, start=1) if _span(cells)]
-
-
-def _cell_text(value: Any) -> str:
-    match value:
-        case str():
-            return value
-        case bool():
-            return str(value).upper()
-        case float():
-            return f"{value:.15g}"  # the digits that a spreadsheet keeps
-        case int() | datetime.date() | datetime.time() | datetime.timedelta():
-            return str(value)
-    return ErrorCell(value.value)
-
-
-def _refuse_oversize(path: Path) -> None:
-    """The reader fills a sheet's whole rectangle, so one far-off cell could take all the memory and the kernel."""
-    with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-            raise InputError(f"it unpacks to over {MAX_UNPACKED_BYTES // 10**6} MB. Split it into smaller files.")
-        for name in archive.namelist():
-            if "worksheets/" in name:
-                refuse_cells(_area(re.finditer(rb'\br="([A-Z]{1,3})(\d{1,7})"[^<>/]*>', archive.read(name))))
-
-
-def _area(filled_cells: Iterable[re.Match[bytes]]) -> int:
-    rows, columns = 0, {b""}
-    for cell in filled_cells:
-        rows = max(rows, int(cell[2]))
-        columns.add(cell[1])
-    return rows * max(sum((code - 64) * 26**power for power, code in enumerate(name[::-1])) for name in columns)
+def refuse_rows(count: int) -> None:
+    if count > MAX_ROWS:
+        raise InputError(f"it has over {MAX_ROWS:,} rows, the limit. Split it.")
 
 
 def refuse_cells(count: int) -> None:

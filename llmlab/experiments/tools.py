@@ -6,12 +6,12 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from numbers import Integral
 from typing import Annotated, Any
 
 from llmlab.errors import InputError
 from llmlab.experiments.schemas import is_model, json_copy, model_schema, parse_json, schema_checker, wire_format
 from llmlab.protocol import Options
+from llmlab.settings.stored import read_count
 
 CHOICES = ("auto", "none", "required")
 
@@ -48,14 +48,8 @@ def call_options(
         tools=[tool.spec for tool in known.values()] or None,
         tool_choice=_wire_choice(tool_choice, list(known)),
         response_format=wire_format(response_format),
-        logprobs=None if logprobs is None else whole_number("logprobs", logprobs),
+        logprobs=None if logprobs is None else read_count("logprobs", logprobs, minimum=0),
     )
-
-
-def whole_number(name: str, value: object, least: int = 0) -> int:
-    if not isinstance(value, Integral) or int(value) < least:
-        raise InputError(f"{name} can't be {value!r}: it must be a whole number from {least}.")
-    return int(value)
 
 
 def read_tools(tools: object) -> dict[str, Tool]:
@@ -63,7 +57,8 @@ def read_tools(tools: object) -> dict[str, Tool]:
     if tools is None:
         return {}
     by_name: dict[str, Tool] = {}
-    for tool in map(_read_tool, tools if isinstance(tools, list | tuple) else [tools]):
+    is_pair = isinstance(tools, tuple) and len(tools) == 2 and isinstance(tools[0], Mapping) and callable(tools[1])
+    for tool in map(_read_tool, tools if isinstance(tools, list | tuple) and not is_pair else [tools]):
         if by_name.setdefault(tool.name, tool) is not tool:
             raise InputError(f"Two tools are called {tool.name}, so a call can't say which is meant. Rename one.")
     return by_name
@@ -105,8 +100,8 @@ def valid_tool_call(tools: object) -> Callable[[Any], bool]:
 
 def forces_a_call(choice: str | Mapping[str, Any] | None) -> bool:
     if isinstance(choice, Mapping):
-        return choice["type"] == "function" or choice.get("allowed_tools", {}).get("mode") == "required"
-    return choice in ("required", "any")
+        return "function" in choice or "required" in choice.get("allowed_tools", {}).values()
+    return choice == "required"
 
 
 def _wire_choice(choice: object, names: Sequence[str]) -> str | dict[str, Any] | None:
@@ -117,8 +112,14 @@ def _wire_choice(choice: object, names: Sequence[str]) -> str | dict[str, Any] |
     if choice in CHOICES or (choice == "any" and choice not in names):  # "any" is Mistral's word for "required"
         return "required" if choice == "any" else str(choice)
     match choice:
-        case {"type": "allowed_tools", "allowed_tools": {"mode": "auto" | "required", "tools": list()}}:
-            return json_copy(choice, "tool_choice")
+        case {"type": "allowed_tools", "allowed_tools": {"mode": "auto" | "required", "tools": list()} as allowed}:
+            named = [_named_choice(entry, names) for entry in allowed["tools"]]
+            return {"type": "allowed_tools", "allowed_tools": {"mode": allowed["mode"], "tools": named}}
+    return _named_choice(choice, names)
+
+
+def _named_choice(choice: object, names: Sequence[str]) -> dict[str, Any]:
+    match choice:
         case {"function": {"name": name}} | {"name": name}:
             pass
         case _:

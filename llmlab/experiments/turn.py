@@ -8,9 +8,10 @@ from llmlab.errors import BudgetExceeded, RequestFailed
 from llmlab.experiments.client import Client, Exchange
 from llmlab.experiments.context import check_context
 from llmlab.experiments.schemas import format_fault
-from llmlab.experiments.tools import forces_a_call, whole_number
+from llmlab.experiments.tools import forces_a_call
 from llmlab.protocol import Completion, Emit, Notice, Options, Prompt, Raw, Usage
 from llmlab.settings import Settings
+from llmlab.settings.stored import read_count
 
 GO_ON = "Your reply was cut off. Go on from exactly where it stopped, with no repetition and no comment."
 _HALF_A_CHARACTER = "\ufffd"
@@ -29,7 +30,7 @@ async def answer_in_parts(
     client: Client, prompt: Prompt, settings: Settings, options: Options, emit: Emit, *, auto_continue: int = 0
 ) -> list[Exchange]:
     """The reply's first exchange, then up to `auto_continue` more for as long as it ends on `length`."""
-    most_parts = 1 + whole_number("auto_continue", auto_continue)
+    most_parts = 1 + read_count("auto_continue", auto_continue, minimum=0)
     client = await client.ready(emit)
 
     async def send(prompt: Prompt, settings: Settings) -> Exchange:

@@ -10,11 +10,12 @@ from llmlab.experiments.chat_history import Turn, turns_of, usage_frame, waiting
 from llmlab.experiments.client import Client
 from llmlab.experiments.conversation import Rules, take_turn, tool_message
 from llmlab.experiments.jobs import Job
-from llmlab.experiments.tools import call_options, read_tools, whole_number
+from llmlab.experiments.tools import call_options, read_tools
 from llmlab.protocol import Emit, Message, ToolCall
 from llmlab.protocol.history import check_messages
 from llmlab.results.reply import Reply
 from llmlab.settings import Settings
+from llmlab.settings.stored import read_count
 from llmlab.views.console import watch
 from llmlab.views.transcript import transcript_html
 
@@ -118,7 +119,7 @@ class Chat:
 
     def fork(self, **keywords: Any) -> "Chat":
         """A chat that goes its own way from here. Keywords replace this one's."""
-        kept = {"system": self.system, "tools": self.tools} | self._keywords
+        kept: dict[str, Any] = {"system": self.system, "tools": self.tools} | self._keywords
         other = Chat(self.client, self.settings, **kept | keywords)
         if "messages" not in keywords:
             other.turns = [replace(turn, messages=copy.deepcopy(turn.messages)) for turn in self.turns]
@@ -140,7 +141,7 @@ class Chat:
         return message
 
     def _read(self, keywords: dict[str, Any]) -> tuple[Settings, Rules]:
-        given = {"tools": self.tools} | self._keywords | keywords
+        given: dict[str, Any] = {"tools": self.tools} | self._keywords | keywords
         if "system" in given:
             raise InputError("The system prompt belongs to the whole chat. Set chat.system, or fork(system=...).")
         tools = read_tools(given.pop("tools"))
@@ -149,8 +150,8 @@ class Chat:
         wire = {name: given[name] for name in ("stream", "tool_choice", "response_format", "logprobs")}
         # The system prompt is checked here, but it travels in the history.
         options = replace(call_options(system=self.system, tools=list(tools.values()), **wire), system=None)
-        continuations = whole_number("auto_continue", given["auto_continue"])
-        rules = Rules(options, tools, continuations, whole_number("max_rounds", given["max_rounds"], 1), given["trim"])
+        continuations = read_count("auto_continue", given["auto_continue"], minimum=0)
+        rules = Rules(options, tools, continuations, read_count("max_rounds", given["max_rounds"]), given["trim"])
         return self.settings.overridden(**{name: given[name] for name in given if name not in KEYWORDS}), rules
 
     def _start(self, messages: list[Message], keywords: dict[str, Any]) -> Job[Reply]:
