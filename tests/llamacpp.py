@@ -73,12 +73,12 @@ def write_gguf(path):
 
 
 @contextmanager
-def serve(binary, gguf, slots=4, *, context=1024):
-    """Yields the base URL, once the model is loaded. Each slot has `context` tokens."""
+def serve(binary, gguf, slots=4, *, context=1024, threads=-1):
+    """Yields the base URL, once the model is loaded. Each slot has `context` tokens; -1 threads are all."""
     with socket.create_server(("127.0.0.1", 0)) as placeholder:
         port = placeholder.getsockname()[1]
     options = {"--model": gguf, "--alias": ALIAS, "--host": "127.0.0.1", "--port": port}
-    options |= {"--parallel": slots, "--ctx-size": slots * context}
+    options |= {"--parallel": slots, "--ctx-size": slots * context, "--threads": threads}
     command = [str(binary), "--jinja", *(str(word) for option in options.items() for word in option)]
     with tempfile.TemporaryFile() as log, subprocess.Popen(command, stdout=log, stderr=log) as server:
         try:

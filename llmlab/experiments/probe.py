@@ -130,6 +130,9 @@ async def _examine(trials: _Trials, name: str) -> Outcome:
     except RequestFailed as failure:
         if isinstance(failure, ProviderUnusable) and not isinstance(failure, FieldRejected):
             raise
+        if isinstance(failure, FieldRejected) and failure.setting == "temperature" and trials.hot > 1:
+            trials.hot = 1  # many services stop there
+            return await _examine(trials, name)
         # The field is to blame only if an everyday value fails too, and the same request passes without it.
         everyday = {"stop": ["END"], "seed": 1}.get(name) or sweepable(name).default or 0.5
         if isinstance(failure, FieldRejected):

@@ -58,6 +58,8 @@ class Reader:
         self.has_choice = self.has_choice or said is not None or "text" in choice
         said = said or {}
         answer, reasoning = _content(said.get("content") or said.get("refusal") or choice.get("text"))
+        if whole and "timings" in chunk:  # llama.cpp repeats a message that it continues, but not in a stream
+            answer = answer.removeprefix(_opening(self._body))
         reasoning += _reasoning(said)
         for fragment in said.get("tool_calls") or ():
             self._calls.add(fragment, whole=whole)
@@ -111,6 +113,12 @@ def _content(content: object) -> tuple[str, str]:
         raise TypeError(f"its content is a {type(content).__name__}")
     answer = "".join(part if isinstance(part, str) else part.get("text") or "" for part in content)
     return answer, "".join(_content(part.get("thinking"))[0] for part in content if isinstance(part, dict))
+
+
+def _opening(body: Mapping[str, Any]) -> str:
+    """The text of a trailing assistant message."""
+    last = (body.get("messages") or [{}])[-1]
+    return _content(last.get("content"))[0] if last.get("role") == "assistant" else ""
 
 
 def _reasoning(said: dict[str, Any]) -> str:
