@@ -87,9 +87,13 @@ def _verdict(p: float, margin: float, metric: Metric) -> str:
         return "too few samples"
     if p <= ALPHA:
         return DIFFERS
+    return f"within {'' if metric.in_logs else '±'}{margin_in_words(margin, metric)}"
+
+
+def margin_in_words(margin: float, metric: Metric) -> str:
     if metric.in_logs:
-        return f"within a factor of {1 + _rounded_up(np.expm1(min(margin, 700))):g}"
-    return f"within ±{_rounded_up(margin):g}"
+        return f"a factor of {1 + _rounded_up(np.expm1(min(margin, 700))):g}"
+    return f"{_rounded_up(margin):g}"
 
 
 def _rounded_up(margin: float) -> float:
@@ -103,7 +107,8 @@ def baseline_group(samples: Samples, wanted: float | str | None) -> int:
     if wanted is None:
         neutral = PARAMETERS[name].neutral if name in PARAMETERS else None
         answered = [label for label, n in zip(labels, samples.count(samples.answered), strict=True) if n]
-        wanted = next(label for label in (OFF, f"{neutral or 0:g}", answered[0]) if label in answered)
+        preferred = [OFF] if neutral is None else [OFF, f"{neutral:g}"]
+        wanted = next(label for label in [*preferred, *answered] if label in answered)
     if wanted not in labels:
         parameter = sweepable(name)
         wanted = label_of(parameter, stored_as_written(parameter, wanted))

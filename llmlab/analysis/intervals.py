@@ -60,43 +60,56 @@ class Estimate:
         """The two-sided p-value of each group's true mean being `truth`."""
         gap = np.abs(self.mean - truth)
         with np.errstate(divide="ignore", invalid="ignore"):
-            p = 2 * special.ndtr(-gap * np.sqrt(self.size / self._variance_at(truth)))
+            p = self._score_test(truth)
             if not self.rate:
                 p = np.maximum(p, 2 * special.stdtr(self.freedom, -gap * np.sqrt(self.size / self.variance)))
-            elif self.discordant is None:
-                p = np.where(self.size < _FEWEST_FOR_WILSON - 1e-9, self._exact_binomial(truth), p)
         return np.where(np.isnan(self.variance), np.nan, np.where(gap < 1e-12, 1, p))
 
     def interval(self, alpha: float | Floats = ALPHA) -> tuple[Floats, Floats]:
-        return self._limit(-1, self.floor, alpha), self._limit(1, self.ceiling, alpha)
+        """The means whose p-value is above `alpha`: for anything but a rate, never narrower than the t interval."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            error = np.sqrt(self.variance / self.size)
+            least = error * (0 if self.rate else special.stdtrit(self.freedom, 1 - alpha / 2))
+            down, up = (np.maximum(least, self._furthest(side, error, alpha)) for side in (-1, 1))
+        return np.maximum(self.mean - down, self.floor), np.minimum(self.mean + up, self.ceiling)
 
-    def _limit(self, side: int, bound: Floats, alpha: float | Floats) -> Floats:
-        furthest = self.below + self.above + 1e5 * np.sqrt(self.variance)
-        near, far = np.zeros_like(furthest), np.minimum(furthest, np.maximum(side * (bound - self.mean), 0))
-        for _ in range(56):
+    def _furthest(self, side: int, error: Floats, alpha: float | Floats) -> Floats:
+        """How far to one side the score test allows the truth to be, by bisection."""
+        room = self.ceiling - self.mean if side > 0 else self.mean - self.floor
+        near, far = np.zeros_like(room), np.minimum(room, 8 * (self.below + self.above + error))
+        for _ in range(48):
             middle = (near + far) / 2
-            inside = self.p_value(self.mean + side * middle) > alpha
+            inside = self._score_test(self.mean + side * middle) > alpha
             near, far = np.where(inside, middle, near), np.where(inside, far, middle)
-        return self.mean + side * far
+        return near
 
-    def _variance_at(self, truth: Floats | float) -> Floats:
+    def _score_test(self, truth: Floats | float) -> Floats:
+        gap = np.abs(self.mean - truth)
         if self.discordant is not None:
-            # Tango's score test for paired rates.
+            # Tango's test for paired rates. A quarter of a pair comes off the gap, as few pairs make a coarse scale.
             losses = (self.discordant - self.mean) / 2
             slope = (2 - self.mean) * truth - self.discordant
             likeliest = (np.sqrt(np.maximum(slope**2 + 8 * losses * truth * (1 - truth), 0)) - slope) / 4
-            return np.maximum(2 * likeliest + truth * (1 - truth), 0)
-        reach = np.where(truth < self.mean, self.below, self.above)
-        unseen = np.minimum(np.abs(self.mean - truth) / reach, 1)
-        seen = self.variance * (1 - 1 / self.size)
-        return np.asarray((1 - unseen) * (seen + unseen * (reach**2 + self.rate * self.between)))
+            variance = np.maximum(2 * likeliest + truth * (1 - truth), 1e-30)
+            gap = np.maximum(gap - 0.25 / self.size, 0)
+        else:
+            reach = np.where(truth < self.mean, self.below, self.above)
+            unseen = gap / reach
+            # Only a rate's reach is a true bound, at which the variance may vanish.
+            seen = np.maximum(1 - unseen, 0 if self.rate else 0.7)
+            from_unseen = gap * reach + (unseen * self.between if self.rate else 0)
+            variance = seen * (self.variance * (1 - 1 / self.size) + from_unseen)
+        p: Floats = 2 * special.ndtr(-gap * np.sqrt(self.size / variance))
+        if self.rate and self.discordant is None and (few := self.size < _FEWEST_FOR_WILSON - 1e-9).any():
+            return np.where(few, self._exact_binomial(truth), p)
+        return p
 
     def _exact_binomial(self, truth: Floats | float) -> Floats:
         hits, misses = self.mean * self.size, (1 - self.mean) * self.size
         tail = np.where(
             truth < self.mean, special.betainc(hits, misses + 1, truth), special.betainc(misses, hits + 1, 1 - truth)
         )
-        return np.minimum(2 * tail, 1)
+        return np.asarray(np.minimum(2 * tail, 1))
 
 
 def estimate(

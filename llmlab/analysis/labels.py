@@ -35,4 +35,4 @@ def in_axis_order(parameter: str, labels: Sequence[str]) -> list[int]:
 def off_comes_first(parameter: str) -> bool:
     """`off` goes at the end where the parameter does least: top_k's large end, and a penalty's small one."""
     entry = PARAMETERS.get(parameter)
-    return entry is not None and entry.neutral is not None and entry.neutral < np.median(entry.grid)
+    return entry is not None and entry.neutral is not None and entry.neutral < float(np.median(entry.grid))

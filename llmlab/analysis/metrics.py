@@ -1,7 +1,7 @@
 """Each metric, declared once. Its summary columns, interval, verdicts and plot follow from its entry."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -26,7 +26,7 @@ _ONE_REPLY = "it needs two or more non-empty replies to a prompt"
 class Metric:
     name: str
     title: str
-    unit: str = ""
+    unit: str = ""  # the axis label
     measure: Callable[[Samples], Floats]  # a number per row, or NaN; their mean over a value is the metric
     scale: Scale | None = AMOUNT  # None where it depends on the number of samples, and so has no interval
     ceiling: Callable[[Samples], Floats] | None = None  # each value's upper bound, where the run shows one
@@ -70,7 +70,7 @@ def _unique_share(samples: Samples) -> Floats:
     usable = samples.equally_many(2)
     replies = combined(samples.cell, pd.factorize(samples.content.str.strip())[0])
     copies = np.bincount(replies, usable)[replies]
-    return np.where(usable, 1 / np.maximum(copies, 1), np.nan)
+    return 1 / np.where(usable, copies, np.nan)
 
 
 def _distinct(samples: Samples, n: int) -> Floats:
@@ -173,7 +173,7 @@ METRICS = {
         Metric(
             name="self_bleu",
             title="Self-BLEU",
-            unit="lower is more varied",
+            unit="BLEU-4 against the other replies",
             measure=_self_bleu,
             scale=None,
             missing=_ONE_REPLY,
@@ -186,16 +186,18 @@ METRICS = {
             scale=None,
             missing=_ONE_REPLY,
         ),
-        Metric(name="zipf", title="Zipf coefficient", measure=_zipf, scale=None),
+        Metric(
+            name="zipf", title="Zipf coefficient", unit="fall of log count with log rank", measure=_zipf, scale=None
+        ),
         Metric(
             name="perplexity",
             title="Perplexity",
-            unit="under the raw model",
+            unit="perplexity under the raw model",
             measure=_log_perplexity,
             scale=Scale(reach=(0.25, 0.5)),
             in_logs=True,
             log_axis=True,
-            missing="it needs every token's logprob from before temperature and truncation, as the embedded model gives",
+            missing="it needs logprobs from before temperature and truncation, such as the embedded model gives",
         ),
         Metric(
             name="entropy", title="Entropy", unit="bits per token", measure=_column("entropy"), missing=_NOT_INSPECTED
@@ -228,13 +230,13 @@ METRICS = {
 }
 
 
-def metric_named(name: str, frame: pd.DataFrame) -> Metric:
-    """A built-in metric, or one for a score or any other numeric column."""
+def metric_named(name: str, frame: pd.DataFrame, also: Sequence[str] = ()) -> Metric:
+    """A built-in metric, or one for a score or any other numeric column. An error suggests `also` too."""
     if isinstance(name, str) and name in METRICS:
         return METRICS[name]
     numeric = [column for column in frame if pd.api.types.is_numeric_dtype(frame[column])]
     if name not in numeric:
-        known = dict.fromkeys([*(str(column) for column in numeric if column not in COLUMNS), *METRICS])
+        known = dict.fromkeys([*(str(column) for column in numeric if column not in COLUMNS), *METRICS, *also])
         raise InputError(f"There is no metric or score {name!r}. {suggest(name, known)}")
     seen = frame[name].dropna().astype(float)
     if seen.isin([0, 1]).all():

@@ -44,6 +44,8 @@ def _where(samples: Samples, flags: Flags, info: RunInfo) -> str:
     rows = f"{flags.sum():,} of {counted(len(samples), 'row')}"
     if flags.all() or len(counts) > 8:
         return rows
+    if len(counts) == len(samples.labels) > 1 and len(set(counts.values())) == 1:
+        return f"{rows} ({max(counts.values()):,} at each value)"
     places = [
         f"{n:,} at {'' if place else info.parameter + ' '}{label}" for place, (label, n) in enumerate(counts.items())
     ]
@@ -56,18 +58,20 @@ def _gaps(samples: Samples, info: RunInfo) -> list[Caveat]:
         done = f"{len(samples):,} of {counted(info.planned, 'row')}"
         found.append(Caveat(f"The run is unfinished: it has {done}. Run it again to finish it.", f"unfinished: {done}"))
     if (failed := ~samples.answered).any():
-        sentence = f"{_where(samples, failed, info)} failed, and count in no metric or score."
+        sentence = f"Failed: {_where(samples, failed, info)}. Failed rows count in no metric or score."
         commonest = str(samples.frame["error"].mode().iloc[0])
         found.append(Caveat(sentence, f"{failed.sum():,} failed", f"The commonest error: {commonest[:300]}"))
     if (unshared := samples.answered & ~samples.shared(samples.answered)).any():
         sentence = (
-            f"{_where(samples, unshared, info)} are left out of the means, so that every value is measured on the "
-            "same prompts."
+            "Left out of the means, so that every value is measured on the same prompts: "
+            f"{_where(samples, unshared, info)}."
         )
         found.append(Caveat(sentence))
     for score in info.scores:
         if (unscored := samples.answered & np.isnan(samples.numbers(score))).any():
-            sentence = f"{_where(samples, unscored, info)} have a reply but no {score} score, and don't count in it."
+            sentence = (
+                f"Answered, but with no {score} score: {_where(samples, unscored, info)}. Its means leave them out."
+            )
             found.append(Caveat(sentence, score=score))
     if info.samples == 1:
         other = ", or over='prompts'" if samples.prompts >= FEWEST_PROMPTS else ""
@@ -79,18 +83,20 @@ def _replies(samples: Samples, info: RunInfo) -> list[Caveat]:
     found = []
     if samples.cut.any():
         sentence = (
-            f"{_where(samples, samples.cut, info)} were cut off by the token limit, which caps their length. "
-            "They still count in every score. Raise max_tokens for whole replies."
+            f"Cut off by the token limit: {_where(samples, samples.cut, info)}. "
+            "Cut-off replies count in every score, and understate length. Raise max_tokens for whole ones."
         )
         found.append(Caveat(sentence, f"{samples.cut.sum():,} of {len(samples):,} cut off"))
     if samples.empty.any():
-        sentence = f"{_where(samples, samples.empty, info)} are empty. They count in scores, but not in diversity."
+        sentence = (
+            f"Empty: {_where(samples, samples.empty, info)}. Empty replies count in scores, but not in diversity."
+        )
         thought = (samples.numbers("reasoning_tokens") > 0) | samples.frame["reasoning"].notna().to_numpy()
         if spent := (samples.empty & samples.cut & thought).sum():
             sentence += f" In {spent:,} of them reasoning used up the limit: raise max_tokens."
         found.append(Caveat(sentence, f"{samples.empty.sum():,} empty"))
     if (filtered := samples.answered & samples.frame["finish_reason"].isin(["content_filter"]).to_numpy()).any():
-        sentence = f"{_where(samples, filtered, info)} were stopped by the provider's content filter."
+        sentence = f"Stopped by the provider's content filter: {_where(samples, filtered, info)}."
         found.append(Caveat(sentence, f"{filtered.sum():,} filtered"))
     if forces_a_call(info.options.get("tool_choice")):
         called = np.array(

@@ -9,6 +9,7 @@ import pandas as pd
 from llmlab.analysis.words import Corpus, Flags, Floats, Ints
 
 _SHORTEST_WINDOW = 5
+_GREEDY = (("temperature", 0), ("top_k", 1))
 _REPEATABLE_PROVIDERS = ("local", "transformers")  # a server's greedy replies can vary
 
 
@@ -53,7 +54,7 @@ class Samples:
 
     @cached_property
     def empty(self) -> Flags:
-        return self.answered & np.fromiter((not text.strip() for text in self.content), bool, len(self))
+        return self.answered & np.array([not text.strip() for text in self.content], bool)
 
     @cached_property
     def spoke(self) -> Flags:
@@ -77,7 +78,9 @@ class Samples:
         first = self.frame[["provider", "sent"]].iloc[firsts]
         greedy = np.zeros(len(self.labels), bool)
         greedy[groups] = [
-            provider in _REPEATABLE_PROVIDERS and isinstance(sent, dict) and sent.get("temperature") == 0
+            provider in _REPEATABLE_PROVIDERS
+            and isinstance(sent, dict)
+            and any(item in sent.items() for item in _GREEDY)
             for provider, sent in first.itertuples(index=False)
         ]
         return greedy

@@ -22,6 +22,7 @@ from llmlab.protocol import COLUMNS
 from llmlab.settings.catalogue import suggest
 
 _TAKEN = {*COLUMNS, *METRICS, "expected", "n", "failed", "empty", "all", "finish_reasons"}
+_LONGEST_NUMBER = 1000  # a model can loop on digits past what Python will parse
 _LETTER = rf"[^\W{UNSPACED}]"
 _NUMBER = re.compile(
     rf"""(?: (?<!{_LETTER}) - [$€£¥]? )?                             # a minus sign, but not the hyphen of 3-4
@@ -71,7 +72,7 @@ def apply_scorers(frame: pd.DataFrame, scorers: Mapping[str, Scorer]) -> tuple[p
     return frame, notes
 
 
-def matches(how: str = "exact", *, column: str = "expected", tolerance: float = 1e-9) -> "Matches":
+def matches(how: str = "exact", *, column: str = "expected", tolerance: float = 0) -> "Matches":
     """A scorer that checks a reply against the prompt's `expected` answer, or against any of a list of them.
 
     "exact" and "contains" ignore case and spacing, and "exact" a final full stop too. "regex" searches the reply.
@@ -80,6 +81,8 @@ def matches(how: str = "exact", *, column: str = "expected", tolerance: float = 
     hows = ("exact", "contains", "regex", "number")
     if how not in hows:
         raise InputError(f"There is no way to match called {how!r}. {suggest(how, hows)}")
+    if not (isinstance(tolerance, int | float) and 0 <= tolerance < math.inf):
+        raise InputError(f"tolerance can't be {tolerance!r}: it must be a number from 0, such as 0.01 for 1%.")
     return Matches(how, column, tolerance)
 
 
@@ -193,4 +196,6 @@ def _contains(reply: str, answer: str) -> bool:
 
 def _last_number(text: str) -> Fraction | None:
     numbers = _NUMBER.findall(text)
-    return Fraction(re.sub("[,$€£¥]", "", numbers[-1])) if numbers else None
+    if not numbers or len(numbers[-1]) > _LONGEST_NUMBER:
+        return None
+    return Fraction(re.sub("[,$€£¥]", "", numbers[-1]))

@@ -116,7 +116,8 @@ class Comparison:
     def _repr_html_(self) -> str:
         table = summary_table(self.summary(), self.parameter, self._model_labelled)
         title = f"{self.parameter} in {counted(len(self.runs), 'run')}"
-        return render("analysis/result", title=title, lines=[], table=table, notes=self.notes)
+        window = captions.window_note(self._samples)
+        return render("analysis/result", title=title, lines=[], table=table, small_print=window, notes=self.notes)
 
     def _unlike(self, metric: str) -> list[str]:
         flags = []

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from llmlab.analysis.differences import margin_in_words
 from llmlab.analysis.metrics import Metric
 from llmlab.analysis.selection import Choice
 from llmlab.protocol import RunInfo
@@ -13,10 +14,11 @@ def advice(choice: Choice, metric: Metric, info: RunInfo, *, minimize: bool, ove
     setting, point = f"{info.parameter} = {choice.label}", choice.points.loc[choice.label].to_dict()
     name = metric.name + " (model-labelled)" * (metric.name in info.model_labelled)
     interval = f"95% interval {span(point['low'], point['high'])}" if np.isfinite(point["low"]) else "no interval"
-    rank = f"the {'lowest' if minimize else 'highest'} {name}"
-    if (choice.points["mean"] == point["mean"]).sum() > 1:
-        rank = f"a share of {rank}"
-    lines = [f"{setting} has {rank}: {number(point['mean'])} ({interval}, n = {point['n']:,.0f})."]
+    if point["low"] == point["high"]:
+        interval = "no chance is involved"
+    joint = "joint " * int((choice.points["mean"] == point["mean"]).sum() > 1)
+    rank = f"{joint}{'lowest' if minimize else 'highest'} on {name}"
+    lines = [f"{setting} comes {rank}: {number(point['mean'])} ({interval}, n = {point['n']:,.0f})."]
     if choice.beaten:
         headline = f"Use {setting}"
         lines.append(f"It is better than {listed(choice.beaten)} by more than chance would explain.")
@@ -46,5 +48,6 @@ def _stakes(choice: Choice, metric: Metric, minimize: bool) -> str:
     worst = tied["high"].max() if minimize else tied["low"].min()
     if not np.isfinite(worst):
         return " Take more samples to compare them."
-    loss = f"a factor of {number(max(worst, 1 / worst))}" if metric.in_logs else number(abs(worst))
-    return f" A tied value could still be worse by up to {loss}; more samples would narrow that." if worst else ""
+    margin = abs(np.log(worst) if metric.in_logs else worst)
+    loss = margin_in_words(margin, metric)
+    return f" A tied value could still be worse by up to {loss}; more samples would narrow that." if margin else ""

@@ -26,7 +26,14 @@ def number(value: float) -> str:
 
 
 def span(low: float, high: float) -> str:
-    return "" if pd.isna(low) else f"{number(low)} to {number(high)}"
+    if pd.isna(low):
+        return ""
+    if low == high:
+        return "exact"
+    if low > 0 and high - low < 0.05 * high:  # enough digits to tell the ends apart
+        places = max(0, -math.floor(math.log10(high - low)))
+        return f"{low:,.{places}f} to {high:,.{places}f}"
+    return f"{number(low)} to {number(high)}"
 
 
 def listed(names: Sequence[str]) -> str:
@@ -40,8 +47,13 @@ def title_of(metric: Metric, model_labelled: Sequence[str]) -> str:
 def unit_of(metric: Metric, samples: Samples) -> str:
     if not metric.windowed or not samples.spoke.any():
         return metric.unit
-    windows = samples.window[samples.spoke]
-    return f"{metric.unit}\n(first {_range(windows.min(), windows.max())} words)"
+    return f"{metric.unit}\n({_window(samples)})"
+
+
+def window_note(samples: Samples) -> str:
+    if not samples.spoke.any():
+        return ""
+    return f"Diversity and repetition read each reply's {_window(samples)}, so that length can't sway them."
 
 
 def held_fixed(info: RunInfo, without: Sequence[str] = ()) -> str:
@@ -77,6 +89,11 @@ def warning(samples: Samples, info: RunInfo) -> str:
 
 def joined(*parts: str) -> str:
     return " · ".join(filter(None, parts))
+
+
+def _window(samples: Samples) -> str:
+    windows = samples.window[samples.spoke]
+    return f"first {_range(windows.min(), windows.max())} words"
 
 
 def _range(low: int, high: int) -> str:

@@ -77,7 +77,13 @@ def literal(text: str, width: int = 200) -> str:
     text = re.sub(r"[\n\r\t]", lambda found: visible(found[0]), text)
     if len(fonts()) == 1:
         text = _CJK.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
-    return textwrap.fill(text, max(width, 10), break_on_hyphens=False).replace("$", r"\$")
+    lines: list[str] = []
+    for phrase in text.split(" · "):  # a caption breaks between its phrases where it can
+        if lines and len(lines[-1]) + len(phrase) + 3 <= width:
+            lines[-1] += f" · {phrase}"
+        else:
+            lines += textwrap.wrap(phrase, max(width, 10), break_on_hyphens=" " not in phrase)
+    return "\n".join(lines).replace("$", r"\$")
 
 
 def font(size: float = TEXT, color: str = INK) -> dict[str, Any]:
@@ -100,8 +106,7 @@ def heading(ax: Axes, title: str, subtitle: str = "", warning: str = "") -> None
     for text, color in ((warning, WARNING), (subtitle, GREY)):
         if text:
             lines = literal(text, _characters(inches, SMALL))
-            style = font(SMALL, color) | {"xycoords": "axes fraction", "textcoords": "offset points", "va": "bottom"}
-            ax.annotate(lines, (0, 1), (0, rise), **style)
+            ax.annotate(lines, (0, 1), (0, rise), "axes fraction", "offset points", va="bottom", **font(SMALL, color))
             rise += _LINE_POINTS * (lines.count("\n") + 1)
     ax.set_title(literal(title, _characters(inches, TITLE)), x=0, y=1, ha="left", pad=rise + 5, **font(TITLE))
 

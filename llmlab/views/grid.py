@@ -68,7 +68,7 @@ def _chosen(prompts: int | str | Sequence[str], known: list[str]) -> list[str]:
 
 def _line(rows: pd.DataFrame, labels: list[str], info: RunInfo, characters: int) -> list[dict[str, Any] | None]:
     """One sample's cells. Each marks how much of its opening it shares with the cell to its left."""
-    replies = Samples(rows).content.where(rows["error"].isna().to_numpy(), rows["text"].fillna("").to_numpy())
+    replies = Samples(rows.assign(error=None)).content  # a failed row shows what had arrived
     by_label = {row["label"]: (row, text) for row, text in zip(rows.to_dict("records"), replies, strict=True)}
     cells: list[dict[str, Any] | None] = []
     previous = ""

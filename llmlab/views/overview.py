@@ -3,24 +3,31 @@
 import pandas as pd
 
 from llmlab.analysis.notes import counted, notes_on
-from llmlab.analysis.summary import summarize
+from llmlab.analysis.samples import Samples
+from llmlab.analysis.summary import summary_of
 from llmlab.protocol import RunInfo
-from llmlab.views.captions import held_fixed, joined
+from llmlab.views.captions import held_fixed, joined, window_note
 from llmlab.views.html import render
 from llmlab.views.tables import Table, summary_table
 
 
 def overview_html(frame: pd.DataFrame, info: RunInfo) -> str:
     """The run's summary table and its notes."""
+    samples = Samples(frame)
     return render(
         "analysis/result",
         title=f"{info.parameter} sweep of {info.provider}/{info.model}",
-        lines=[joined(counted(len(frame), "row"), counted(frame["prompt_id"].nunique(), "prompt"), held_fixed(info))],
-        table=overview_table(frame, info),
+        lines=[joined(counted(len(frame), "row"), counted(samples.prompts, "prompt"), held_fixed(info))],
+        table=_table(samples, info),
+        small_print=window_note(samples),
         notes=notes_on(frame, info),
     )
 
 
 def overview_table(frame: pd.DataFrame, info: RunInfo) -> Table:
     """`str()` of it suits a terminal."""
-    return summary_table(summarize(frame, scores=info.scores), info.parameter, info.model_labelled)
+    return _table(Samples(frame), info)
+
+
+def _table(samples: Samples, info: RunInfo) -> Table:
+    return summary_table(summary_of(samples, scores=info.scores), info.parameter, info.model_labelled)

@@ -17,7 +17,7 @@ from llmlab.errors import InputError
 from llmlab.protocol import RunInfo
 from llmlab.views import captions
 from llmlab.views.bars import draw_finish_reasons, draw_tokens
-from llmlab.views.figures import BLUE, GREY, SMALL, banner, font, heading, literal, panels, say, styled
+from llmlab.views.figures import BLUE, TEXT, banner, font, heading, literal, panels, say, styled
 from llmlab.views.value_axis import ValueAxis
 
 _BARS = {"finish_reasons": ("How replies ended", draw_finish_reasons), "tokens": ("Token usage", draw_tokens)}
@@ -38,7 +38,8 @@ def plot_run(
 
 
 def plot_one(samples: Samples, info: RunInfo, what: str, *, ax: Axes | None = None, over: str = "samples") -> Axes:
-    if not (isinstance(what, str) and what == "finish_reasons"):
+    if what != "finish_reasons":
+        metric_named(what, samples.frame, also=["finish_reasons"])
         require(samples, what, over)
     ax = styled(ax)
     title, size, gaps = _draw(ax, samples, info, what, over)
@@ -81,7 +82,7 @@ def tradeoff_of(
     ax.hlines(y["mean"], x["low"], x["high"], color=BLUE, alpha=0.3)
     ax.vlines(x["mean"], y["low"], y["high"], color=BLUE, alpha=0.3)
     ax.plot(x["mean"].drop("off", errors="ignore"), y["mean"].drop("off", errors="ignore"), color=BLUE, linewidth=1.5)
-    ax.plot(x["mean"], y["mean"], "o", color=BLUE, markersize=8, clip_on=False)
+    ax.plot(x["mean"], y["mean"], "o", color=BLUE, markersize=8, clip_on=False, in_layout=False)
     ax.set_xlim(-0.03, 1.03)
     ax.set_xlabel("Diversity: " + captions.unit_of(diversity, samples).replace("\n", " "), **font())
     metric_axis(ax, metric, samples)
@@ -106,7 +107,7 @@ def metric_axis(ax: Axes, metric: Metric, samples: Samples) -> None:
         ax.yaxis.set_major_locator(LogLocator(subs=(1, 3) if high < 1000 * low else (1,)))
         ax.yaxis.set_major_formatter(FuncFormatter(plain_tick))
         ax.yaxis.set_minor_formatter(NullFormatter())
-        ax.set_ylabel(f"{metric.unit} (log scale)", **font())
+        ax.set_ylabel(f"{metric.unit}\n(log scale)", **font())
     elif metric.scale and metric.scale.high == 1 and (metric.scale.rate or high > 0.4):
         ax.set_ylim(0, 1.03)
         if metric.scale.rate:
@@ -144,7 +145,7 @@ def _draw(ax: Axes, samples: Samples, info: RunInfo, what: str, over: str) -> tu
         say(ax, f"Nothing to draw: {reason if samples.answered.any() else Metric.missing}.")
     title = captions.title_of(metric, info.model_labelled)
     if metric is METRICS["cost"]:
-        title += f": ${captions.number(np.nansum(metric.of(samples)))} in all"
+        title += f": ${captions.number(float(np.nansum(metric.of(samples))))} in all"
     kind = captions.interval_kind(metric, points, over)
     return title, captions.joined(captions.sample_size(samples, list(points["n"])), kind), gaps
 
@@ -160,6 +161,6 @@ def _name_points(ax: Axes, x: "pd.Series[float]", y: "pd.Series[float]") -> None
     for point, labels in names.items():
         across, up = to_fraction(point)
         text = ", ".join(labels) if len(labels) < 5 else f"{labels[0]} … {labels[-1]}"
-        offset = (-7 if across > 0.85 else 7, -16 if up > 0.92 else 7)
-        style = font(SMALL + 1, GREY) | {"ha": "right" if across > 0.85 else "left", "textcoords": "offset points"}
-        ax.annotate(literal(text), point, offset, **style)
+        offset = (-7 if across > 0.92 else 7, -16 if up > 0.92 else 7)
+        side = "right" if across > 0.92 else "left"
+        ax.annotate(literal(text), point, offset, textcoords="offset points", ha=side, **font(TEXT))

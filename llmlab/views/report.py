@@ -44,7 +44,8 @@ def report_page(
         verdict = _recommendation(samples, info, judged, minimize, texts, over)
     else:
         judged, verdict = None, _description(samples, info, name, over)
-    extra = [name for name in (name, "perplexity", "cost") if name and has_figures(samples, name)]
+    wanted = (name, "perplexity", "cost" if frame["cost"].sum() else None)
+    extra = [other for other in wanted if other and has_figures(samples, other)]
     shown = list(dict.fromkeys([*info.scores, *usual_metrics(samples), *extra]))
     page = templates().get_template("analysis/report.html")
     return page.render(
@@ -55,6 +56,7 @@ def report_page(
         summary=summary_table(summary_of(samples, shown, over=over), info.parameter, info.model_labelled),
         grid=grid_of(frame, info, prompts=4, samples=2, characters=500) if texts and len(frame) else None,
         texts=texts,
+        window_note=captions.window_note(samples),
         facts=_facts(samples, info),
     )
 

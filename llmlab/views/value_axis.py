@@ -55,12 +55,13 @@ class ValueAxis:
         points = points.assign(x=scale.inverted().transform(moved)).sort_values("x")
         joined = points[self.numbers[points.index].notna()]
         style: dict[str, Any] = {"color": color, "marker": marker, "markersize": 7 if len(points) < 25 else 3}
-        (line,) = self.ax.plot(joined["x"], joined["mean"], linewidth=2.2, clip_on=False, **style)
+        style |= {"clip_on": False, "in_layout": False}  # a point at 0 or 100% is drawn whole
+        (line,) = self.ax.plot(joined["x"], joined["mean"], linewidth=2.2, **style)
         self.ax.fill_between(joined["x"], joined["low"], joined["high"], color=color, alpha=0.15, linewidth=0)
         self.ax.vlines(points["x"], points["low"], points["high"], color=color, alpha=0.55, linewidth=1.4)
         for dots, face in ((points.drop(joined.index), color), (points[points.index.isin(hollow)], "white")):
             if len(dots):
-                self.ax.plot(dots["x"], dots["mean"], linestyle="", markerfacecolor=face, clip_on=False, **style)
+                self.ax.plot(dots["x"], dots["mean"], linestyle="", markerfacecolor=face, **style)
         return line
 
     def _choose_scale(self, numbers: Floats) -> str:

@@ -46,3 +46,8 @@ def story(label, prompt, sample, *, words=30):
         "finish_reason": "length" if length > words else "stop",
         "good": float(random.random() > heat**2 * 2),
     }
+
+
+def words_on(ax):
+    """The title, subtitle and other writing on a plot, as one line."""
+    return " ".join(" ".join([ax.get_title(), *(text.get_text() for text in ax.texts)]).split())

@@ -1,0 +1,105 @@
+"""Self-BLEU beside NLTK's, and how the summary, the plots and the report grow with the number of rows."""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import psutil
+
+from llmlab import Run
+from llmlab.analysis.variety import self_bleu
+from llmlab.protocol import COLUMNS, RunInfo
+from llmlab.views.figures import png
+
+LABELS = ["0.25", "0.5", "0.75", "1", "1.25"]
+
+
+def texts(count, words):
+    """Texts over a vocabulary that follows Zipf's law, as a language's does."""
+    random = np.random.default_rng(0)
+    vocabulary = np.array([f"w{number}" for number in range(20_000)], dtype=object)
+    lengths = random.integers(words // 2, words * 3 // 2, count)
+    return [" ".join(vocabulary[random.zipf(1.3, length) % len(vocabulary)]) for length in lengths]
+
+
+def timed(work):
+    start = time.perf_counter()
+    result = work()
+    return time.perf_counter() - start, result
+
+
+def against_nltk():
+    from nltk.translate.bleu_score import SmoothingFunction, sentence_bleu
+
+    sample = texts(200, 48)
+    words, smoothing = [text.split() for text in sample], SmoothingFunction().method1
+
+    def nltk():
+        others = (words[:place] + words[place + 1 :] for place in range(len(words)))
+        return np.mean([sentence_bleu(*pair, smoothing_function=smoothing) for pair in zip(others, words, strict=True)])
+
+    theirs, expected = timed(nltk)
+    ours, found = min(timed(lambda: self_bleu(sample)) for _ in range(3))
+    print(f"Self-BLEU of 200 texts: NLTK {theirs:.2f} s, llmlab {ours * 1000:.1f} ms, {theirs / ours:.0f}x faster.")
+    print(f"The two differ by {abs(found - expected):.1e}.\n")
+
+
+def made_up_run(rows, prompts):
+    samples = rows // prompts // len(LABELS)
+    place = pd.MultiIndex.from_product([LABELS, map(str, range(prompts)), range(samples)])
+    frame = place.to_frame(index=False, name=["label", "prompt_id", "sample_id"])
+    frame = frame.assign(text=texts(rows, 48), prompt=frame["prompt_id"], value=frame["label"], parameter="temperature")
+    tokens = frame["text"].str.count(" ") + 1
+    frame = frame.assign(completion_tokens=tokens, prompt_tokens=20, total_tokens=tokens + 20, finish_reason="stop")
+    frame = frame.assign(cached=False).reindex(columns=list(COLUMNS)).astype(COLUMNS)
+    return Run(frame, RunInfo("http", "made-up", "temperature", LABELS, samples, rows, 0, {}, {}))
+
+
+def one_size(rows, prompts):
+    """Print each step's seconds, then the process's peak megabytes."""
+    peak, process = [0], psutil.Process()
+
+    def watch():
+        while True:
+            peak[0] = max(peak[0], process.memory_info().rss)
+            time.sleep(0.01)
+
+    run = made_up_run(rows, prompts)
+    threading.Thread(target=watch, daemon=True).start()
+    png(made_up_run(20, 1).plot())  # loads matplotlib and its fonts
+    scoring, run = timed(lambda: run.score(short=lambda row: len(row.text) < 200))
+    with tempfile.TemporaryDirectory() as folder:
+        steps = [
+            run.summary,
+            lambda: run.summary("all"),
+            lambda: png(run.plot()),
+            lambda: run.report(Path(folder, "r")),
+        ]
+        print(scoring, *(timed(step)[0] for step in steps), peak[0] / 1e6)
+
+
+def growth():
+    columns = ["score s", "summary s", "every metric s", "plots s", "report s", "peak MB"]
+    table = {}
+    for shape, rows_per_prompt in (("one prompt", 10**9), ("4 samples a prompt", 4 * len(LABELS))):
+        for rows in (10_000, 100_000):
+            command = [sys.executable, "-m", __spec__.name, "--size", str(rows), str(max(rows // rows_per_prompt, 1))]
+            table[shape, f"{rows:,} rows"] = np.array(subprocess.check_output(command).split(), dtype=float)
+        table[shape, "ratio"] = table[shape, "100,000 rows"] / table[shape, "10,000 rows"]
+    print(pd.DataFrame(table, index=columns).T.round(2).to_string())
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--size", type=int, nargs=2, metavar=("ROWS", "PROMPTS"), help="measure only this size")
+    if size := parser.parse_args().size:
+        one_size(*size)
+    else:
+        against_nltk()
+        growth()
