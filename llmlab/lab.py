@@ -81,15 +81,8 @@ class Lab:
             "profile": profile,
             "extra_body": extra_body,
         }
-        self.client = connect(
-            model,
-            prices=prices,
-            fallback=fallback,
-            context=context,
-            tokenizer=tokenizer,
-            **self._anywhere,
-            **self._here,
-        )
+        this_model: dict[str, Any] = {"prices": prices, "fallback": fallback, "context": context}
+        self.client = connect(model, tokenizer=tokenizer, **this_model, **self._here, **self._anywhere)
 
     @property
     def settings(self) -> Settings:
@@ -274,9 +267,7 @@ class Lab:
         from llmlab.experiments.sweep import Sweep
 
         if parameter in keywords:
-            raise InputError(
-                f"{parameter} is what this sweep varies, so it can't also be held at {keywords[parameter]}."
-            )
+            raise InputError(f"{parameter} is being swept, so it can't also be held at {keywords[parameter]}.")
         client, design = self.client, Design(prompts, parameter, values, samples, *self._call(keywords))
 
         async def work(emit: Emit) -> "Run | Estimate":

@@ -76,7 +76,7 @@ def _ids(table: pd.DataFrame) -> list[str]:
         return [str(position) for position in range(len(table))]
     ids = table["id"].astype("string")
     if (bad := ids.isna() | ids.duplicated()).any():
-        first = int(bad.idxmax())
+        first = int(bad.to_numpy().argmax())
         raise InputError(f"Prompt {first + 1} has the id {ids[first]!r}. Each prompt needs an id of its own.")
     return list(ids)
 

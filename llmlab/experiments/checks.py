@@ -3,6 +3,7 @@
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
+from itertools import combinations
 from typing import Any
 
 from llmlab.errors import ContextExceeded, SweepRefused
@@ -104,15 +105,12 @@ def _require_values_as_labelled(plan: Plan, requests: list[Request]) -> None:
 
 
 def _require_distinct_bodies(plan: Plan, requests: list[Request]) -> None:
-    labels: dict[str, str] = {}
-    for point, request in zip(plan.points, requests, strict=True):
-        body = json.dumps(request.body, sort_keys=True)
-        if body in labels:
+    for (first, one), (second, other) in combinations(zip(plan.points, requests, strict=True), 2):
+        if one.body == other.body:
             raise SweepRefused(
-                f"The {plan.parameter.name} values {labels[body]} and {point.label} would send the same request to "
+                f"The {plan.parameter.name} values {first.label} and {second.label} would send the same request to "
                 f"{plan.client.name}, so any difference between them would be chance. Keep one."
             )
-        labels[body] = point.label
 
 
 def _require_room_to_act(plan: Plan, sent: Mapping[str, Any]) -> None:

@@ -77,9 +77,11 @@ class Client:
         """What the backend says of the model. A server need not say anything."""
         model = self.target.model
         if refresh or model not in self.known.models:
+            # A sweep refreshes to find its stored samples, which is worth a longer wait. A local model must load.
+            patience = None if self.target.url is None else _ping_seconds() * (10 if refresh else 1)
             try:
-                listed = await self.dispatcher.models(emit)
-            except RequestFailed:
+                listed = await asyncio.wait_for(self.dispatcher.models(emit), patience)
+            except (RequestFailed, TimeoutError):
                 listed = []
             # A server with one model may answer to any name.
             fitting = [info for info in listed if info.id == model or len(listed) == 1]
@@ -131,12 +133,15 @@ class Client:
         return names[0]
 
     async def _why_absent(self, emit: Emit) -> str | None:
-        seconds = read_number(PING_VARIABLE, os.environ.get(PING_VARIABLE) or 3, float, "a number of seconds")
+        seconds = _ping_seconds()
         try:
-            async with asyncio.timeout(seconds):
-                listed = await self.dispatcher.models(emit)
+            listed = await asyncio.wait_for(self.dispatcher.models(emit), seconds)
         except TimeoutError:
             return f"the server did not list its models within {seconds:g} s."
         except RequestFailed as error:
             return f"the server did not list its models. {error}"
         return None if any(info.id == self.target.model for info in listed) else "the server does not list it."
+
+
+def _ping_seconds() -> float:
+    return read_number(PING_VARIABLE, os.environ.get(PING_VARIABLE) or 3, float, "a number of seconds")

@@ -106,7 +106,9 @@ class Plan:
         return Layout(self._prompt_columns, values, accounts, self.client.fallback_for)
 
     def info(self, notes: list[str]) -> RunInfo:
-        held = _but_seed(self.cell_request(0).sent)
+        # A provider may change another field at one value, as Mistral's top_p at temperature 0. That isn't held.
+        sent = [_but_seed(self.cell_request(point).sent) for point in range(len(self.points))]
+        held = {name: value for name, value in sent[-1].items() if all(other.get(name) == value for other in sent)}
         held.pop(self.parameter.name, None)
         options = {name: getattr(self.options, name) for name in ("tools", "tool_choice", "response_format")}
         return RunInfo(

@@ -44,15 +44,18 @@ class Sweep:
         client = await client.for_many_requests(emit)
         plan = Plan(client, design)
         refuse_if_meaningless(plan)
-        place = client.target.url or ""
-        if client.target.url is None or client.target.profile.self_hosted:
-            # The same name or URL may be another model than it was yesterday.
-            place += (await client.model_info(emit, refresh=True)).fingerprint
-        notes = [*notes_before(plan), *await confirm_fit(plan, emit)]
+        notes, place = list(notes_before(plan)), client.target.url or ""
+        # The same name or URL may be another model than it was yesterday.
+        may_change = client.target.url is None or client.target.profile.self_hosted
+        fingerprint = (await client.model_info(emit, refresh=True)).fingerprint if may_change else ""
+        place += fingerprint
+        notes += await confirm_fit(plan, emit)
         keys = plan.keys(place)
         if client.store:
             client.store.open(emit)
         found = client.store.find(enumerate(keys)) if client.store and not fresh else {}
+        if found and may_change and not fingerprint:
+            notes.append("The server did not describe this model, so stored rows may be from another of its name.")
         return cls(plan, notes, place, keys, found)
 
     def estimate(self) -> Estimate:
@@ -93,9 +96,8 @@ class Sweep:
         try:
             if workers:
                 await asyncio.wait(workers, return_when=asyncio.FIRST_EXCEPTION)
-                await asyncio.wait(
-                    workers, timeout=None if isinstance(self._failure, BudgetExceeded) else GRACE_SECONDS
-                )
+                grace = None if isinstance(self._failure, BudgetExceeded) else GRACE_SECONDS
+                await asyncio.wait(workers, timeout=grace)
         finally:
             for worker in workers:
                 worker.cancel()

@@ -78,7 +78,7 @@ class Run:
         """A row per value: each metric with its 95% interval, and n."""
         return summarize(self.frame, metrics, scores=self.info.scores, over=over)
 
-    def differences(self, metric: str, *, baseline: object = None, over: Over = "samples") -> pd.DataFrame:
+    def differences(self, metric: str, *, baseline: float | str | None = None, over: Over = "samples") -> pd.DataFrame:
         """Paired differences in one metric from a baseline value, with a verdict for each."""
         return differences(self.frame, metric, baseline=baseline, over=over)
 

@@ -5,7 +5,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Final, Literal
+from typing import Any, Final, Literal
 
 from llmlab.errors import InputError
 from llmlab.settings.catalogue import MAX_TOKENS, Parameter
@@ -33,12 +33,12 @@ def exact(value: float) -> Exact:
 
 def read_number(name: str, value: object, kind: type[int] | type[float], allowed: str) -> float:
     """`value` as a finite number of this kind, with float noise rounded away. It may be written as a string."""
-    number = value
+    number: Any = value
     if isinstance(value, str):
         with contextlib.suppress(ValueError):
             number = float(value)
             number = int(value)
-    if isinstance(number, Real) and not isinstance(number, bool) and abs(number) < 2**63:
+    if _is_number(number) and abs(number) < 2**63:
         if kind is int and isinstance(number, Integral):
             return int(number)
         # Through str, so that a float32's 0.3 stays 0.3; rounded to places, so that a grid's 5.6e-17 becomes 0.
@@ -107,3 +107,7 @@ def label_of(parameter: Parameter, stored: Stored) -> str:
     if number is None:
         return OFF
     return f"{number:.12g}" if state_of(parameter, stored) == "custom" else f"default ({number:g})"
+
+
+def _is_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)

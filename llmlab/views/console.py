@@ -82,4 +82,4 @@ class Painter:
 
 def _side_channel() -> TextIO:
     """Where remarks go: not into a command's output, and not in a notebook's alarming red."""
-    return sys.stdout if "ipykernel" in sys.modules else sys.stderr
+    return sys.stdout if type(sys.stderr).__module__.startswith("ipykernel") else sys.stderr

@@ -1,0 +1,66 @@
+"""The manual's examples run, its links lead somewhere, and its table of parameters is the catalogue."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from llmlab.cli import main
+from llmlab.cli.arguments import parser
+from llmlab.settings import PARAMETERS
+
+ROOT = Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(encoding="utf-8"), re.MULTILINE | re.DOTALL)
+
+
+@pytest.mark.slow
+@each_page
+def test_the_examples_run(page, tmp_path, monkeypatch):
+    """`python` and `console` blocks run. `py` and `sh` blocks need a server or a key, so they are only parsed."""
+    monkeypatch.chdir(tmp_path)
+    namespace = {"__name__": "__main__"}
+    for language, code in blocks(page):
+        if language in ("python", "py"):
+            compiled = compile(code, page.name, "exec")
+            if language == "python":
+                exec(compiled, namespace)
+        for command in re.findall(r"^(?:\$ )?llmlab (.*)", code, re.MULTILINE):
+            words = shlex.split(command, comments=True)
+            assert main(words) == 0 if language == "console" else parser().parse_args(words)
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", page.read_text(encoding="utf-8"), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@each_page
+def test_the_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        assert not anchor or anchor in anchors(target)
+
+
+def parameter_table():
+    def shown(number):
+        return "none" if number is None else f"{number:g}"
+
+    rows = [
+        f"| `{p.name}` | {p.help} | {p.allowed} | {shown(p.initial)} | {shown(p.default)} | {shown(p.neutral)} "
+        f"| {', '.join(map(shown, p.grid))} |"
+        for p in PARAMETERS.values()
+    ]
+    head = "| Name | What it does | Allowed | New | System default | Neutral | Default grid |"
+    return "\n".join([head, "|---" * 7 + "|", *rows])
+
+
+def test_the_table_of_parameters_is_the_catalogue():
+    table = parameter_table()
+    assert table in (ROOT / "docs" / "settings.md").read_text(encoding="utf-8"), f"Paste this in:\n{table}"
