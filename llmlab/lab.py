@@ -168,12 +168,14 @@ class Lab:
         prompts: "Prompts",
         parameters: Sequence[str] | None = None,
         *,
-        metric: str = "diversity",
         samples: int = 8,
         progress: bool = True,
         **keywords: Any,
     ) -> "Sensitivity":
-        """Move each parameter in turn from the current settings, and rank them by their effect on one metric."""
+        """Move each parameter in turn from the current settings, and rank them by their effect on diversity.
+
+        The result's `by(metric)` and `score(...)` rank the same rows by something else.
+        """
         from llmlab.experiments.one_at_a_time import one_at_a_time
         from llmlab.experiments.plan import Design
         from llmlab.results.sensitivity import Sensitivity
@@ -181,7 +183,7 @@ class Lab:
         base = Design(prompts, "", None, samples, *self._call(keywords))
         names = [parameters] if isinstance(parameters, str) else parameters or list(PARAMETERS)
         study = watch(Job(lambda emit: one_at_a_time(self.client, base, names, self._run, emit)), progress=progress)
-        return Sensitivity(*study, metric=metric)
+        return Sensitivity(*study)
 
     def probe(self, parameters: Sequence[str] | None = None) -> "ProbeReport":
         """Which parameters the server really honours, from a few cheap requests each."""

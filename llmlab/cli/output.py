@@ -21,8 +21,10 @@ def say(thing: object, file: TextIO | None = None) -> None:
 
 
 def show_run(run: "Run") -> None:
-    say(f"{run.name}, {len(run.frame):,} rows")
-    say(run.summary().to_string(float_format="{:.2f}".format, na_rep="-"))
+    from llmlab.views.overview import overview_table
+
+    say(f"{run.name}, {len(run.frame):,} rows, with 95% intervals")
+    say(overview_table(run.frame, run.info))
     for note in run.notes:
         say(f"Note: {note}")
 

@@ -27,8 +27,6 @@ def refuse_if_meaningless(plan: Plan) -> None:
 
 def notes_before(plan: Plan) -> Iterator[str]:
     name, first = plan.parameter.name, plan.cell_request(0)
-    if plan.client.fallback_for:
-        yield f"{plan.client.fallback_for} was not available, so every row is from {plan.client.target.model}."
     if plan.capped:
         yield f"No max_tokens was set, so replies are capped at {MAX_TOKENS.default:g} tokens."
     requests = [request for group in plan.requests_by_kind().values() for request in group]

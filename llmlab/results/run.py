@@ -1,15 +1,16 @@
 """A sweep's result."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import pandas as pd
 
 from llmlab.analysis.differences import differences
+from llmlab.analysis.intervals import Over
 from llmlab.analysis.notes import notes_on
 from llmlab.analysis.scoring import apply_scorers
 from llmlab.analysis.summary import summarize
@@ -30,8 +31,6 @@ if TYPE_CHECKING:
 
     from llmlab.results.best import Best
 
-Over = Literal["samples", "prompts"]
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
@@ -39,7 +38,7 @@ class Run:
 
     frame: pd.DataFrame
     info: RunInfo
-    client: Client | None = field(default=None)
+    client: Client | None = None
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
@@ -55,9 +54,10 @@ class Run:
         """Add a column per scorer: `run.score(right=matches("contains"), short=lambda row: len(row.text) < 200)`."""
         frame, notes = apply_scorers(self.frame, scorers)
         judged = [name for name in self.info.model_labelled if name not in scorers]
+        outdated = tuple(f"The scorer {name} raised" for name in scorers)
         info = replace(
             self.info,
-            notes=self.info.notes + notes,
+            notes=[note for note in self.info.notes if not note.startswith(outdated)] + notes,
             scores=list(dict.fromkeys([*self.info.scores, *scorers])),
             model_labelled=judged + [name for name, scorer in scorers.items() if isinstance(scorer, Judge)],
         )
@@ -74,7 +74,7 @@ class Run:
         """For one seed, where each value's text leaves its neighbour's, and the two tokens that competed there."""
         return Branches(watch(Job(lambda _: branches(self.client, self.frame, self.info, prompt_id, sample_id))))
 
-    def summary(self, metrics: Sequence[str] | None = None, *, over: Over = "samples") -> pd.DataFrame:
+    def summary(self, metrics: str | Sequence[str] | None = None, *, over: Over = "samples") -> pd.DataFrame:
         """A row per value: each metric with its 95% interval, and n."""
         return summarize(self.frame, metrics, scores=self.info.scores, over=over)
 
@@ -94,11 +94,11 @@ class Run:
 
         return plot_run(self.frame, self.info, what, ax=ax, over=over)
 
-    def tradeoff(self, quality: str, *, ax: "Axes | None" = None) -> "Axes":
+    def tradeoff(self, quality: str, *, ax: "Axes | None" = None, over: Over = "samples") -> "Axes":
         """Plot a score against diversity, with a point per value."""
         from llmlab.views.plots import plot_tradeoff
 
-        return plot_tradeoff(self.frame, self.info, quality, ax=ax)
+        return plot_tradeoff(self.frame, self.info, quality, ax=ax, over=over)
 
     def grid(self, **choices: Any) -> Html:
         """Outputs side by side, with a column per value."""
@@ -107,12 +107,18 @@ class Run:
         return output_grid(self.frame, self.info, **choices)
 
     def report(
-        self, path: str | PathLike[str], *, metric: str | None = None, minimize: bool = False, texts: bool = True
+        self,
+        path: str | PathLike[str],
+        *,
+        metric: str | None = None,
+        minimize: bool = False,
+        texts: bool = True,
+        over: Over = "samples",
     ) -> Path:
         """Write one self-contained HTML page. `texts=False` leaves out every prompt and reply."""
         from llmlab.views.report import report_page
 
-        page = report_page(self.frame, self.info, metric=metric, minimize=minimize, texts=texts)
+        page = report_page(self.frame, self.info, metric=metric, minimize=minimize, texts=texts, over=over)
         try:
             Path(path).write_text(page, encoding="utf-8")
         except OSError as error:
