@@ -137,6 +137,8 @@ class Profile(_Table):
                 taken.append(wire)
         if fixed := sorted(self.body.keys() & {"model", "messages", "prompt", "stream", "n", *field_names()}):
             raise ValueError(f"body can't hold {fixed[0]}, which llmlab sets itself")
+        if not self.fields:
+            raise ValueError('it has no fields. Add a [fields] table, or start from another with extends = "http"')
         return self
 
     @staticmethod
