@@ -36,7 +36,8 @@ class ParameterControl(Bound):
 
     def grey_out(self, reason: str | None) -> None:
         """Say why the provider drops this parameter, or None if it doesn't. The stored value stays."""
-        self._dropped = reason
+        # The row already names the parameter, and has little room.
+        self._dropped = reason and reason.split(f" {self.parameter.name}: ", 1)[-1]
         self.refresh()
 
     def show(self, stored: Any, error: InputError | None) -> None:
@@ -47,10 +48,11 @@ class ParameterControl(Bound):
         position = next(n for n in (number, parameter.neutral, parameter.default) if n is not None)
         self.slider.value = min(self.slider.options, key=lambda stop: abs(stop - position))
         self.number.value = f"{number:.12g}" if state == "custom" else ""
-        self.number.placeholder = OFF if number is None else f"{number:g}"
+        self.number.placeholder = f"{number:g}" if number is not None else OFF if state == "disabled" else "–"
         self.state.value = state
         self.slider.disabled = self.number.disabled = self._dropped is not None
-        (self.add_class if number is None or self._dropped else self.remove_class)("llmlab-idle")
+        for name, applies in (("idle", number is None or self._dropped), ("dropped", self._dropped)):
+            (self.add_class if applies else self.remove_class)(f"llmlab-{name}")
         self.label.value = render("panel/name", parameter=parameter, exact=stored if isinstance(stored, Exact) else "")
         beyond = number is not None and not parameter.slider[0] <= number <= parameter.slider[1]
         self.remark.value = render("panel/remark", error=error, dropped=self._dropped, beyond=beyond)

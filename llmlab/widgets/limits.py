@@ -58,8 +58,10 @@ def plain_controls(settings: Settings) -> dict[str, PlainControl]:
         "max_tokens": PlainControl(
             settings, "max_tokens", placeholder="not set", tooltip="Limits the reply, not the prompt."
         ),
-        "stop": StopControl(settings, "stop", placeholder='"\\n", "END"', tooltip="Strings that end the reply."),
+        "stop": StopControl(
+            settings, "stop", placeholder='such as "\\n", "END"', tooltip="Strings that end the reply."
+        ),
         "seed": PlainControl(
-            settings, "seed", placeholder="fresh each time", tooltip="Fixes the random draws, so that a reply repeats."
+            settings, "seed", placeholder="not set", tooltip="Fixes the random draws, so that a reply repeats."
         ),
     }

@@ -25,7 +25,7 @@ class Picker(w.VBox):  # type: ignore[misc]
         self._refusal: str | None = None
         self._last_used: dict[str, tuple[str, str]] = {}
         self.provider = w.Dropdown()
-        self.model = w.Text(continuous_update=False, placeholder="the server's only model, or a name")
+        self.model = w.Text(continuous_update=False, placeholder="a name, unless the server has only one")
         self.url = w.Text(continuous_update=False, placeholder="http://localhost:8000/v1")
         self.listed = w.Dropdown()
         self.list_button = button("List models", self._list, tooltip="Ask the provider which models it serves.")

@@ -1,0 +1,147 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from llmlab import Lab, Settings, exact, normalize
+from llmlab.errors import InputError
+from llmlab.providers import get_profile
+from llmlab.settings import PARAMETERS, Parameter
+from llmlab.widgets.controls import ParameterControls
+from llmlab.widgets.limits import plain_controls
+
+
+@pytest.mark.parametrize(
+    ("name", "stored", "state", "typed", "placeholder"),
+    [
+        ("top_p", None, "not set", "", "–"),
+        ("top_p", -1, "disabled", "", "off"),
+        ("top_p", -0.3, "disabled", "", "off"),
+        ("top_p", 0, "default", "", "0.9"),
+        ("top_p", "default", "default", "", "0.9"),
+        ("top_p", 0.333, "custom", "0.333", "0.333"),
+        ("top_k", 5000, "custom", "5000", "5000"),
+        ("frequency_penalty", exact(-0.5), "custom", "-0.5", "-0.5"),
+        ("temperature", 0, "custom", "0", "0"),
+        ("temperature", None, "not set", "", "0.15"),
+        ("temperature", "off", "disabled", "", "off"),
+    ],
+)
+def test_a_stored_value_is_shown_and_never_rewritten(name, stored, state, typed, placeholder):
+    settings = Settings(**{name: 1})
+    following = ParameterControls(settings)
+    changes = []
+    settings.observe(changes.append)
+    setattr(settings, name, stored)
+    for control in (following[name], ParameterControls(settings, [name])[name]):
+        assert (control.state.value, control.number.value, control.number.placeholder) == (state, typed, placeholder)
+    assert getattr(settings, name) == stored
+    assert changes == [name]
+
+
+@given(st.data())
+def test_whatever_a_slider_points_at_is_what_is_sent(data):
+    name = data.draw(st.sampled_from(list(PARAMETERS)))
+    settings = Settings()
+    control = ParameterControls(settings, [name])[name]
+    number = data.draw(st.sampled_from([stop for stop in control.slider.options if stop != control.slider.value]))
+    control.slider.value = number
+    assert normalize(settings)[name] == number
+    assert control.state.value == "custom"
+
+
+@pytest.mark.parametrize(("name", "number"), [("min_p", 0), ("frequency_penalty", 0), ("presence_penalty", -1)])
+def test_a_slider_at_zero_or_below_stores_exact(name, number):
+    settings = Settings(**{name: 0.5})
+    control = ParameterControls(settings)[name]
+    control.slider.value = number
+    assert getattr(settings, name) == exact(number)
+    assert "exact(" in control.label.value
+
+
+def test_states_store_the_rule_s_numbers_and_custom_comes_back():
+    settings = Settings(top_k=7, temperature=0.7)
+    controls = ParameterControls(settings)
+    for state, top_k, temperature in [
+        ("disabled", -1, "off"),
+        ("default", 0, "default"),
+        ("not set", None, None),
+        ("custom", 7, 0.7),
+    ]:
+        controls["top_k"].state.value = controls["temperature"].state.value = state
+        assert (settings.top_k, settings.temperature) == (top_k, temperature)
+
+
+def test_a_typed_number_may_pass_the_slider_but_not_the_parameter_s_range():
+    settings = Settings(top_p=0.5)
+    controls = ParameterControls(settings)
+    controls["temperature"].number.value = "3.5"
+    assert (settings.temperature, controls["temperature"].slider.value) == (3.5, 2)
+    assert "Beyond" in controls["temperature"].remark.value
+    controls["top_p"].number.value = "1.5"
+    assert (settings.top_p, controls["top_p"].number.value) == (0.5, "0.5")
+    assert "up to 1" in controls["top_p"].remark.value
+    controls["top_p"].number.value = ""
+    assert settings.top_p is None
+    assert "up to 1" not in controls["top_p"].remark.value
+
+
+def test_labels_give_the_rule_the_default_and_the_usual_range():
+    controls = ParameterControls(Settings())
+    assert "-1: disabled, 0: default (50)" in controls["top_k"].label.value
+    assert "usual 0.01–1" in controls["temperature"].label.value
+
+
+@pytest.mark.parametrize(
+    ("typed", "stop"),
+    [
+        ("END", ["END"]),
+        (", ", [", "]),
+        ("\\n", ["\n"]),
+        ("[INST]", ["[INST]"]),
+        ('"\\n\\n", "。"', ["\n\n", "。"]),
+        ('["a", "b"]', ["a", "b"]),
+        ("", None),
+        ('"open', ["before"]),
+    ],
+)
+def test_typing_stop_strings(typed, stop):
+    settings = Settings(stop="before")
+    control = plain_controls(settings)["stop"]
+    control.box.value = typed
+    assert settings.stop == stop
+    assert ("can&#39;t be" in control.remark.value) == (stop == ["before"])
+
+
+@given(st.lists(st.text(min_size=1), min_size=1, max_size=3))
+def test_shown_stop_strings_read_back_the_same(stop):
+    control = plain_controls(Settings(stop=stop))["stop"]
+    assert control.read(control.box.value) == stop
+
+
+def test_seed_zero_is_a_seed_and_a_bad_length_is_refused():
+    settings = Settings(max_tokens=9)
+    controls = plain_controls(settings)
+    controls["seed"].box.value = "0"
+    controls["max_tokens"].box.value = "2.5"
+    assert (settings.seed, settings.max_tokens) == (0, 9)
+    assert "whole number" in controls["max_tokens"].remark.value
+
+
+def test_a_new_parameter_needs_only_its_catalogue_entry_and_a_profile(monkeypatch, stub):
+    typical = Parameter(
+        name="typical_p", help="", default=0.8, neutral=1, minimum=0, maximum=1, slider=(0, 1, 0.1), grid=(0.4, 0.6)
+    )
+    monkeypatch.setitem(PARAMETERS, "typical_p", typical)
+    profile = get_profile("endpoint").override(typical_p=True)
+    lab = Lab("endpoint/m", base_url=stub.url, profile=profile, settings=Settings(temperature=1))
+    panel = lab.panel()
+    control = panel.controls["typical_p"]
+    control.state.value = "default"
+    assert (lab.settings.typical_p, normalize(lab.settings)["typical_p"]) == (0, 0.8)
+    assert "default (0.8)" in control.label.value
+    with pytest.raises(InputError, match="typical_p"):
+        lab.settings.typical_p = 2
+    panel.sweep.form.parameter.value = "typical_p"
+    assert panel.sweep.form.values.placeholder == "0.4, 0.6"
+    panel.sweep.form.sweep().make(check=False, progress=False)
+    assert {body["typical_p"] for body in stub.bodies} == {0.4, 0.6}

@@ -1,0 +1,122 @@
+"""The panel in real JupyterLab. The kernel talks to this process's stub, or runs the embedded model."""
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.stub import chunk, sse
+from tests.widgets.driving import AWKWARD
+
+pytestmark = pytest.mark.slow
+
+
+def open_panel(notebook, arguments=""):
+    output = notebook.run(f"from llmlab import *\nlab = Lab({arguments})\npanel = lab.panel()\npanel")
+    expect(output.locator(".llmlab-panel .noUi-handle")).to_have_count(8)
+    return output
+
+
+def click(panel, name):
+    panel.get_by_role("button", name=name, exact=True).click()
+
+
+def box(panel, label):
+    return (
+        panel.locator(f".llmlab-field:visible:has(small:text-is('{label}'))").locator("input, textarea, select").first
+    )
+
+
+def assert_literal(element):
+    """The text is drawn as it stands: white space kept, and nothing made of its markup or its dollar signs."""
+    expect(element).to_contain_text("你好")
+    element.page.wait_for_timeout(500)  # MathJax comes after the text
+    assert AWKWARD in element.inner_text()
+    assert element.locator("mjx-container, img[src=x], b:text-is('bold')").count() == 0
+
+
+def test_dragging_running_and_stopping_the_real_model(notebook):
+    panel = open_panel(notebook, "settings=Settings(top_p=0.333, top_k=5000, max_tokens=8)")
+    notebook.drag("temperature", 0.5)
+    notebook.wait_until("lab.settings.temperature == 1")
+    notebook.drag("frequency_penalty", 0.25)
+    notebook.wait_until("lab.settings.frequency_penalty == exact(-1)")
+    expect(panel.locator(".llmlab-request:visible")).to_contain_text('"frequency_penalty": -1')
+    notebook.run("lab.settings.min_p = 0.0123")
+    expect(panel.locator(".llmlab-setting-min_p input")).to_have_value("0.0123")
+    click(panel, "Run")
+    expect(panel.locator(".llmlab-output:visible")).to_contain_text("8 completion tokens")
+    assert notebook.evaluate("(lab.settings.top_p, lab.settings.top_k, lab.settings.min_p)") == (0.333, 5000, 0.0123)
+
+    # A reward for repeating keeps the model from ever ending.
+    notebook.run("lab.settings = Settings(temperature=0, frequency_penalty=exact(-2), max_tokens=4000)")
+    click(panel, "Run")
+    expect(panel.locator(".llmlab-partial span")).not_to_be_empty()
+    click(panel, "Stop")
+    expect(panel.locator(".llmlab-output:visible")).to_contain_text("[unfinished]")
+    expect(panel.get_by_role("button", name="Run", exact=True)).to_be_enabled()
+
+
+def test_errors_streams_and_awkward_text_stay_in_the_panel(notebook, stub):
+    panel = open_panel(notebook, f"'vllm/m', base_url={stub.url!r}, store=False")
+    reply = panel.locator(".llmlab-output:visible")
+    stub.reply = lambda _: (401, {"error": {"message": "no entry for $5 or $6"}})
+    click(panel, "Run")
+    expect(panel.get_by_role("alert")).to_contain_text("401")
+
+    stub.reply = lambda _: sse(chunk(AWKWARD), *(chunk(f" word{number}") for number in range(3000)), pause=0.05)
+    click(panel, "Run")
+    assert_literal(reply)
+    elsewhere = notebook.run("import time; time.sleep(0.5); print('another cell')")
+    expect(reply).to_contain_text("word40")
+    assert elsewhere.inner_text().strip() == "another cell"
+    click(panel, "Stop")
+    expect(panel.get_by_role("status")).to_have_text("Stopped.")
+    expect(panel.get_by_role("alert")).to_have_count(0)
+
+    stub.reply = lambda _: AWKWARD
+    click(panel, "Run")
+    expect(reply).to_contain_text("finish_reason")
+    assert_literal(reply)
+
+    click(panel, "Chat")
+    box(panel, "Message").fill("Hello")
+    click(panel, "Send")
+    panel.locator(".llmlab-log summary").click()
+    expect(panel.locator(".llmlab-log details")).to_contain_text('"content": "Hello"')
+    assert_literal(panel.locator(".llmlab-log"))
+
+    for display in ("panel.ask.reply", "panel.chat.chat"):
+        assert_literal(notebook.run(display))
+    # Without this, the checks above would pass in a JupyterLab that typesets nothing.
+    expect(notebook.run("from IPython.display import HTML; HTML('$x_1$')").locator("mjx-container")).to_have_count(1)
+
+
+def test_a_sweep_by_mouse(notebook, stub):
+    stub.reply = lambda body: "{}" if body["temperature"] == 0.5 else AWKWARD
+    panel = open_panel(notebook, f"'vllm/m', base_url={stub.url!r}, store=False")
+    click(panel, "Sweep")
+    box(panel, "Prompt").fill(AWKWARD)
+    box(panel, "Values").fill("0.5, 1, 1.5")
+    panel.get_by_label("Score valid JSON").check()
+    expect(panel.locator(".llmlab-request:visible")).to_contain_text("valid_json=valid_json()")
+    click(panel, "Estimate")
+    expect(panel.get_by_role("status").first).to_contain_text("24 requests")
+    click(panel, "Run sweep")
+    expect(panel.locator("img.llmlab-plot")).to_be_visible()
+    assert len(stub.bodies) == 24
+    click(panel, "Outputs")
+    assert_literal(panel.locator(".llmlab-result"))
+    click(panel, "Best value")
+    click(panel, "Use this value")
+    expect(panel.locator(".llmlab-setting-temperature input")).to_have_value("0.5")
+    click(panel, "Save")
+    click(panel, "Save rows")
+    expect(panel.locator(".llmlab-result").get_by_role("status")).to_contain_text("Saved")
+    assert (notebook.folder / "rows.jsonl").exists()
+
+    assert_literal(notebook.run("panel.sweep.run.grid()"))
+    # A Run's own display holds a reply only where a note quotes one.
+    notebook.run("def picky(row):\n    if row.value > 0.5: raise ValueError(row.text)\n    return 1")
+    shown = notebook.run("panel.sweep.run.score(picky=picky)")
+    expect(shown).to_contain_text(AWKWARD)
+    notebook.page.wait_for_timeout(500)
+    assert shown.locator("mjx-container, img[src=x]").count() == 0

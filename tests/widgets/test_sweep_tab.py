@@ -1,0 +1,199 @@
+import asyncio
+import json
+from pathlib import Path
+
+import pytest
+from pandas.testing import assert_frame_equal
+
+from llmlab import Lab, Run, Settings, exact, prompt_set
+from tests.widgets.driving import AWKWARD, panel_for, press, text_of, until
+
+
+@pytest.fixture(autouse=True)
+def in_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("it's.csv").write_text("Body,expected\n2+2,4\n3+1,4\n", encoding="utf-8")
+
+
+def fill(tab, page="Outputs", **values):
+    tab.view.page.value = page  # plots are slow to draw
+    for name, value in {"values": "0.5, 1", "samples": "2", **values}.items():
+        getattr(tab.form if hasattr(tab.form, name) else tab.form.boxes, name).value = value
+    return tab
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        {"text": AWKWARD + "'\"", "system": "It's\nshort", "valid_json": True},
+        {"text": "Once upon", "raw": True, "fresh": True},
+        {"source": "facts", "match": "contains", "samples": "1"},
+        {"source": "from a file", "path": "it's.csv", "template": "Add {Body}", "match": "number"},
+    ],
+)
+def test_the_code_shown_does_what_the_button_does(stub, form):
+    panel = panel_for(stub, temperature=0.9, presence_penalty=exact(-1), top_k="off", top_p=None, stop=["\n"])
+    tab = fill(panel.sweep, **form)
+    press(tab.run_button, tab)
+    by_mouse = sorted(map(json.dumps, stub.bodies))
+    stub.requests.clear()
+    names = {"lab": Lab("vllm/m", base_url=stub.url, store=False)}
+    exec(text_of(tab.code), names)
+    assert by_mouse and sorted(map(json.dumps, stub.bodies)) == by_mouse
+    same = ["prompt", "label", "seed", "text", *tab.run.info.scores]
+    assert_frame_equal(names["run"].frame[same], tab.run.frame[same])
+    assert len(tab.run.info.scores) == len({"match", "valid_json"} & set(form))
+
+
+def test_typed_values_are_sent_as_written(stub):
+    tab = fill(panel_for(stub).sweep, parameter="frequency_penalty")
+    tab.form.values.value = "-0.5, 0 default"
+    press(tab.run_button, tab)
+    assert {body["frequency_penalty"] for body in stub.bodies} == {-0.5, 0, 0.3}
+
+
+@pytest.mark.parametrize(
+    ("form", "said"),
+    [
+        ({"values": "0.5, warm"}, "'warm'"),
+        ({"samples": "0"}, "samples"),
+        ({"source": "from a file"}, "Name a prompt file"),
+        ({"source": "from a file", "path": "absent.csv"}, "absent.csv"),
+        ({"parameter": "no_repeat_ngram_size"}, "doesn't take no_repeat_ngram_size"),
+    ],
+)
+def test_a_bad_form_is_explained_and_sends_nothing(stub, form, said):
+    tab = fill(panel_for(stub).sweep, **form)
+    assert said in press(tab.run_button, tab)
+    assert (stub.bodies, tab.run) == ([], None)
+
+
+def test_the_estimate_counts_without_sending(stub):
+    tab = fill(panel_for(stub).sweep, source="facts")
+    assert f"{len(prompt_set('facts')) * 4} requests" in press(tab.estimate_button, tab)
+    assert stub.bodies == []
+
+
+def test_a_paid_sweep_starts_only_after_its_own_estimate(stub):
+    panel = panel_for(stub, "endpoint")
+    tab = fill(panel.sweep)
+    assert "4 requests" in press(tab.run_button, tab)
+    tab.form.samples.value = "3"
+    assert "6 requests" in press(tab.run_button, tab)
+    assert stub.bodies == []
+    press(tab.run_button, tab)
+    assert len(stub.bodies) == len(tab.run.frame) == 6
+
+
+def test_stop_keeps_finished_rows_and_running_again_sends_only_the_rest(stub):
+    async def two_then_stall(_):
+        if len(stub.bodies) > 2:
+            await asyncio.sleep(600)
+        return "done"
+
+    stub.reply = two_then_stall
+    tab = fill(Lab("vllm/m", base_url=stub.url, concurrency=1).panel().sweep, samples="25")
+    tab.run_button.click()
+    until(lambda: len(stub.bodies) == 3 and "of 50 samples" in tab.activity.status.value)
+    assert "2 of 50 rows" in press(tab.activity.stop_button, tab)
+    assert (len(stub.bodies), list(tab.run.frame["text"])) == (3, ["done", "done"])
+    stub.reply = lambda _: "later"
+    press(tab.run_button, tab)
+    assert (len(stub.bodies), len(tab.run.frame)) == (3 + 48, 50)
+
+
+def test_a_failed_sweep_does_not_pass_an_earlier_run_off_as_its_own(stub):
+    panel = panel_for(stub)
+    panel.lab.sweep("Earlier", "temperature", [1], samples=1, progress=False)
+    tab = fill(panel.sweep, parameter="no_repeat_ngram_size")
+    assert "kept" not in press(tab.run_button, tab)
+    assert tab.run is None
+
+
+@pytest.fixture
+def scored(stub):
+    """A finished sweep in which only a penalty of exactly 0 gives the right answer."""
+    stub.reply = lambda body: "4" if body["frequency_penalty"] == 0 else AWKWARD
+    panel = panel_for(stub, temperature=1)
+    tab = fill(panel.sweep, source="from a file", path="it's.csv", column="Body", parameter="frequency_penalty")
+    fill(tab, values="-1, 0, 1", samples="4", match="exact")
+    press(tab.run_button, tab)
+    return panel
+
+
+def test_the_best_value_goes_into_the_settings(scored):
+    view = scored.sweep.view
+    view.page.value = "Best value"
+    assert view.metric.value == "correct"
+    scored.lab.settings.temperature = 0.5
+    view.apply_button.click()
+    assert scored.lab.settings == Settings(temperature=0.5, frequency_penalty=exact(0))
+    assert scored.controls["frequency_penalty"].number.value == "0"
+    assert "another temperature" in text_of(view.messages)
+
+
+def test_scoring_again_needs_no_request(stub, scored):
+    sent = len(stub.requests)
+    scored.sweep.form.valid_json.value = True
+    assert scored.sweep.run.summary()["valid_json"].tolist() == [0, 1, 0]
+    assert len(stub.requests) == sent
+
+
+def test_a_score_that_cannot_apply_loses_no_rows(stub):
+    tab = fill(panel_for(stub).sweep, match="exact", valid_json=True)
+    assert "expected" in press(tab.run_button, tab)
+    assert (len(tab.run.frame), tab.run.info.scores) == (4, ["valid_json"])
+
+
+def test_outputs_are_literal_and_plots_can_be_chosen(scored):
+    view = scored.sweep.view
+    assert "<img src=x" in text_of(view.grid) and "<img" not in view.grid.value
+    view.plot_choice.value = "correct"
+    view.page.value = "Plot"
+    first = bytes(view.image.value)
+    view.plot_choice.label = "correct against diversity"
+    assert first.startswith(b"\x89PNG") and bytes(view.image.value) not in (b"", first)
+
+
+@pytest.mark.slow
+def test_every_plot_and_ranking_on_offer_can_be_drawn(scored):
+    view = scored.sweep.view
+    for page, choice in (("Plot", view.plot_choice), ("Best value", view.metric)):
+        view.page.value = page
+        for index in range(len(choice.options)):
+            choice.index = index
+            assert text_of(view.messages) == "", choice.label
+
+
+def test_saving_replaces_a_file_only_when_told_to(scored):
+    view = scored.sweep.view
+    Path("rows.jsonl").write_text("mine", encoding="utf-8")
+    view.rows_button.click()
+    assert "exists" in text_of(view.messages)
+    view.rows_path.value = "other.jsonl"
+    view.replace_button.click()  # the question lapsed with the name
+    assert Path("rows.jsonl").read_text(encoding="utf-8") == "mine"
+    view.rows_path.value = "rows.jsonl"
+    view.rows_button.click()
+    view.replace_button.click()
+    assert Run.load("rows.jsonl").frame["correct"].sum() == 8
+    view.rows_path.value = "rows.docx"
+    view.rows_button.click()
+    assert ".jsonl" in text_of(view.messages) and not Path("rows.docx").exists()
+
+
+def test_a_report_can_leave_the_texts_out(scored):
+    view = scored.sweep.view
+    view.texts.value = False
+    view.report_button.click()
+    page = Path("report.html").read_text(encoding="utf-8")
+    assert "frequency_penalty" in page and "你好" not in page
+
+
+def test_a_stored_sweep_can_be_reopened(stub):
+    panel = panel_for(stub, store=True)
+    run = panel.lab.sweep("Earlier", "temperature", [0.5, 1], samples=2, progress=False)
+    tab = fill(panel.sweep)
+    tab.open_button.click()
+    tab.stored.index = 1
+    assert list(tab.run.frame["text"]) == list(run.frame["text"])
