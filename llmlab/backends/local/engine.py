@@ -13,6 +13,7 @@ class Engine(Protocol):
     vocabulary: int
     weight_bytes: int
     token_bytes: int  # what one token of one sequence takes in memory
+    reads_in_chunks: bool  # whether a prompt may be given to `read` in several parts
     version: str
 
     def rewind(self, length: int) -> int:

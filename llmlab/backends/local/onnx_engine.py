@@ -27,6 +27,8 @@ Cache = list[Scores]  # keys and values, layer by layer: [slots, kv_heads, room,
 class OnnxEngine:
     """Each sequence has a slot in buffers that attention writes in place, so only a fork copies anything."""
 
+    reads_in_chunks = True
+
     def __init__(self, checkpoint: Checkpoint, emit: Emit) -> None:
         self._model = model = self.check(checkpoint)
         self.context, self.vocabulary = model.context, model.vocabulary

@@ -122,7 +122,12 @@ class Scheduler:
         with self._lock:
             arrivals, self._arrivals = self._arrivals, []
         for row in arrivals:
-            self._waiting.setdefault(row.prompt, deque()).append(row)
+            queue = self._waiting.setdefault(row.prompt, deque())
+            if row.on_token:  # someone is watching this one, so it doesn't wait behind a whole sweep
+                queue.appendleft(row)
+                self._waiting = {row.prompt: queue} | self._waiting
+            else:
+                queue.append(row)
 
     def _start(self, prompt: Prompt, rows: list[Row], room: int) -> None:
         def wanted() -> bool:
@@ -148,7 +153,7 @@ class Scheduler:
         logits = np.zeros((last, self._engine.vocabulary), dtype=np.float32)
         first_wanted = len(prompt) - last
         while start < len(prompt) and wanted():
-            end = start + CHUNK if start + CHUNK + 1 < len(prompt) else len(prompt)
+            end = start + CHUNK if self._engine.reads_in_chunks and start + CHUNK + 1 < len(prompt) else len(prompt)
             count = end - max(start, first_wanted)
             chunk_logits = self._engine.read(prompt[start:end], max(count, 1))
             if count > 0:

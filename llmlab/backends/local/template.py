@@ -1,4 +1,4 @@
-"""Messages to prompt text, through the model's own chat template. A template is a stranger's code, so it is sandboxed."""
+"""Messages to prompt text, through the model's own chat template. That is a stranger's code, so it is sandboxed."""
 
 import datetime
 import json

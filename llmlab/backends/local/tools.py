@@ -1,6 +1,7 @@
 """Tools as text: telling a model about them where its template doesn't, and reading its calls."""
 
 import contextlib
+import itertools
 import json
 import re
 import uuid
@@ -9,36 +10,33 @@ from typing import Any
 from llmlab.protocol import Message, ToolCall
 
 OPEN, CLOSE = "<tool_call>", "</tool_call>"
-INSTRUCTIONS = f"""You can use these tools:
-{{tools}}
-To use one, reply with {OPEN}{{{{"name": ..., "arguments": ...}}}}{CLOSE}"""
+HOW_TO_CALL = f'To use one, reply with {OPEN}{{"name": ..., "arguments": ...}}{CLOSE}'
 _CALL_START = re.compile(r'\s*\{\s*"name"\s*:\s*("(?:[^"\\]|\\.)*")\s*,\s*"(?:arguments|parameters)"\s*:\s*')
 
 
 def as_plain_turns(messages: list[Message], tools: list[dict[str, Any]] | None) -> list[Message]:
-    """The same conversation in system, user and assistant text alone."""
+    """The same conversation in system, user and assistant text alone.
+
+    A small model copies its last turn, so a past call is put in words, and its result comes with the question again.
+    """
     turns: list[Message] = []
-    names: dict[object, str] = {}
-    previous_role = None
-    for message in messages:
-        if message["role"] == "tool":
-            result = f"Result of {names.get(message.get('tool_call_id'), 'the tool')}: {message['content']}"
-            if previous_role == "tool":  # some templates insist that user and assistant alternate
-                result = f"{turns.pop()['content']}\n{result}"
-            turns.append({"role": "user", "content": result})
-        elif calls := message.get("tool_calls"):
-            names |= {call.get("id"): call["function"]["name"] for call in calls}
-            written = [f"{OPEN}\n{_json(call['function'])}\n{CLOSE}" for call in calls]
-            turns.append({"role": "assistant", "content": "\n".join([message["content"], *written]).lstrip("\n")})
-        else:
-            turns.append(message)
-        previous_role = message["role"]
+    question = ""
+    for role, group in itertools.groupby(messages, key=lambda message: message["role"]):
+        if role == "tool":
+            results = "".join(f"Information: {message['content']}\n" for message in group)
+            turns.append({"role": "user", "content": f"{results}Question: {question}\nAnswer using the information."})
+            continue
+        for message in group:
+            question = message["content"] if role == "user" else question
+            calls = [call["function"] for call in message.get("tool_calls", ())]
+            said = [f"Let me check with {call['name']}({_json(call['arguments'])})." for call in calls]
+            turns.append({"role": role, "content": "\n".join([message["content"], *said]).strip()} if said else message)
     if not tools:
         return turns
-    instructions = INSTRUCTIONS.format(tools="\n".join(_json(tool["function"]) for tool in tools))
+    lines = ["You can use these tools:", *(_json(tool["function"]) for tool in tools), HOW_TO_CALL]
     if turns[0]["role"] == "system":
-        instructions = f"{turns.pop(0)['content']}\n\n{instructions}"
-    return [{"role": "system", "content": instructions}, *turns]
+        lines = [turns.pop(0)["content"], "", *lines]
+    return [{"role": "system", "content": "\n".join(lines)}, *turns]
 
 
 def with_parsed_arguments(function: dict[str, Any]) -> dict[str, Any]:

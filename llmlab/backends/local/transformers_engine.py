@@ -3,6 +3,7 @@
 import copy
 import inspect
 import itertools
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -12,9 +13,9 @@ import transformers
 from torch.nn.functional import pad
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
-from llmlab.errors import ModelError
 from llmlab.sampling import Scores
 
+CACHE_NAMES = ("cache", "past_key_values", "cache_params")  # by architecture and version
 UNSTATED_CONTEXT = 2048  # for a model whose config names no limit
 
 
@@ -27,13 +28,21 @@ class Cohort:
     lengths: list[int]
 
 
+@dataclass
+class Tokens:
+    """Stands in for the cache of a model that has none, and so must read everything again at each step."""
+
+    ids: Any
+
+    def reorder_cache(self, rows: Any) -> None:
+        self.ids = self.ids[rows]
+
+
 class TransformersEngine:
     def __init__(self, model: Any) -> None:
         self._model = model
         self._accepted = set(inspect.signature(_unwrapped(model).forward).parameters)
-        self._cache_name = next((name for name in ("past_key_values", "cache_params") if name in self._accepted), "")
-        if not self._cache_name:
-            raise ModelError(f"{type(model).__name__} keeps no cache that transformers can copy, so it can't be used.")
+        self._cache_name = next((name for name in CACHE_NAMES if name in self._accepted), None)
         config = model.config.get_text_config()
         limits = (getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len", "seq_length"))
         self.context = next((limit for limit in limits if limit and limit > 0), UNSTATED_CONTEXT)
@@ -45,8 +54,11 @@ class TransformersEngine:
 
         self.vocabulary = self.read([0], 1).shape[1]
         layers = getattr(self._prompt, "layers", [])
-        # Only a plain cache can be cut back or padded; a sliding window or a recurrent state can't.
+        # Only a plain cache can be padded or filled in chunks; a sliding window or a recurrent state can't.
         self._plain = type(self._prompt) is DynamicCache and all(type(layer) is DynamicLayer for layer in layers)
+        # Nor can these rotary embeddings, which depend on the longest sequence that they are shown.
+        self._plain &= not re.search("dynamic|longrope", str(getattr(config, "rope_parameters", "")))
+        self.reads_in_chunks = self._plain
         stored = [getattr(layer, name, None) for layer in layers for name in ("keys", "values")]
         # Twice their size, since transformers grows a cache by copying it.
         self.token_bytes = max(2 * sum(tensor.nbytes for tensor in stored if tensor is not None), 1)
@@ -70,7 +82,6 @@ class TransformersEngine:
         place = sum(len(cohort.members) for cohort in self._cohorts)
         self._cohorts.append(Cohort(copy.deepcopy(self._prompt), [place], [self._prompt_length]))
 
-    @torch.no_grad()
     def select(self, parents: Sequence[int]) -> None:
         for cohort in self._cohorts:
             rows = {member: row for row, member in enumerate(cohort.members)}
@@ -84,7 +95,7 @@ class TransformersEngine:
             self._cohorts = [_merged(self._cohorts)]
 
     def step(self, tokens: Sequence[int]) -> Sequence[Scores]:
-        following = {}
+        following: dict[int, Scores] = {}
         for cohort in self._cohorts:
             cohort.lengths = [length + 1 for length in cohort.lengths]
             new = [[tokens[place]] for place in cohort.members]
@@ -92,15 +103,17 @@ class TransformersEngine:
             following |= dict(zip(cohort.members, logits[:, 0], strict=True))
         return [following[place] for place in range(len(tokens))]
 
-    @torch.no_grad()
     def _forward(self, tokens: list[list[int]], cache: Any, lengths: list[int], last: int) -> tuple[Any, Any]:
         """`lengths` count the new tokens too."""
         device, width = self._model.device, max(lengths)
         positions = (torch.arange(width) - width + torch.tensor(lengths)[:, None]).to(device)
+        ids = torch.tensor(tokens, device=device)
+        if isinstance(cache, Tokens):
+            ids = torch.cat([cache.ids, ids], dim=1)
         inputs = {
-            "input_ids": torch.tensor(tokens, device=device),
-            "position_ids": positions[:, -len(tokens[0]) :],
-            "attention_mask": (positions >= 0).long() if self._cache_name == "past_key_values" else None,
+            "input_ids": ids,
+            "position_ids": positions[:, -ids.shape[1] :],
+            "attention_mask": (positions >= 0).long() if min(lengths) < width else None,
             "logits_to_keep": last,
             "use_cache": True,
             self._cache_name: cache,
@@ -110,11 +123,14 @@ class TransformersEngine:
         try:
             for module in training:
                 module.training = False
-            output = self._model(**{name: value for name, value in inputs.items() if name in self._accepted})
+            with torch.no_grad():
+                output = self._model(**{name: value for name, value in inputs.items() if name in self._accepted})
         finally:
             for module in training:
                 module.training = True
-        return output.logits[:, -last:].float().cpu().numpy(), output[self._cache_name]
+        return output.logits[:, -last:].float().cpu().numpy(), output[self._cache_name] if self._cache_name else Tokens(
+            ids
+        )
 
 
 def _merged(cohorts: list[Cohort]) -> Cohort:

@@ -15,7 +15,7 @@ try:
 
     from llmlab.backends.local.transformers_engine import TransformersEngine
 except ImportError as error:
-    raise ModelError(f"The transformers provider needs `pip install 'llmlab[transformers]'` ({error}).") from None
+    raise ModelError(f"The transformers provider needs `pip install torch transformers` ({error}).") from None
 
 
 def check(checkpoint: Checkpoint) -> None:

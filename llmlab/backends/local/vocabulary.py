@@ -18,7 +18,7 @@ VEIL = "\ufdd0"
 class Vocabulary:
     def __init__(self, definition: dict[str, Any], size: int, end_ids: Iterable[int], end_token: str | None) -> None:
         """`size` is the number of logits, which a padded model has more of than its tokenizer has tokens."""
-        self._definition = definition | {"truncation": None, "padding": None}
+        self._definition: dict[str, Any] = definition | {"truncation": None, "padding": None}
         self.size = size
         added = definition.get("added_tokens") or []
         self._special = {token["content"]: token["id"] for token in added if token["special"]}
