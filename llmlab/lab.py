@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from llmlab.errors import InputError, StoreError
 from llmlab.experiments.budget import Budget
-from llmlab.experiments.connection import connect
+from llmlab.experiments.connection import OwnProfile, connect
 from llmlab.experiments.jobs import Job
 from llmlab.experiments.prices import Price
 from llmlab.experiments.store import Store
 from llmlab.experiments.tools import call_options
 from llmlab.experiments.turn import answer
 from llmlab.protocol import Emit, Options, Prompt
-from llmlab.providers import Profile
 from llmlab.results.preview import Preview
 from llmlab.results.reply import Reply, Stream
 from llmlab.settings import PARAMETERS, Settings
@@ -55,7 +54,7 @@ class Lab:
         concurrency: int | None = None,
         timeout: float | None = None,
         context: int | None = None,
-        profile: Profile | str | PathLike[str] | None = None,
+        profile: OwnProfile = None,
         extra_body: dict[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
         order: str | None = None,

@@ -19,12 +19,14 @@ from llmlab.settings.stored import read_count
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
+OwnProfile = Profile | str | PathLike[str] | Mapping[str, Any] | None  # a whole one, its file, or rules to override
+
 
 def connect(
     model: Any,
     *,
     base_url: str | None = None,
-    profile: Profile | str | PathLike[str] | None = None,
+    profile: OwnProfile = None,
     extra_body: dict[str, Any] | None = None,
     store: Store | None = None,
     budget: Budget | None = None,
@@ -66,11 +68,9 @@ def connect(
     return client
 
 
-def _profile_and_model(
-    name: str | None, base_url: str | None, own: Profile | str | PathLike[str] | None
-) -> tuple[Profile, str]:
+def _profile_and_model(name: str | None, base_url: str | None, own: OwnProfile) -> tuple[Profile, str]:
     """`name` is `provider/model` or a provider alone. With the user's own profile, it may be the model alone."""
-    if own is None:
+    if own is None or isinstance(own, Mapping):
         default = "http" if base_url else os.environ.get("LLMLAB_MODEL") or "local"
         provider, _, model = (name or default).strip().partition("/")
         if provider.lower() not in profile_names():
@@ -78,7 +78,7 @@ def _profile_and_model(
                 f"{provider!r} is not a provider. A model is named provider/model, as in 'local/{DEFAULT_MODEL}'. "
                 + suggest(provider, profile_names())
             )
-        profile = get_profile(provider.lower())
+        profile = get_profile(provider.lower()).override(**own) if own else get_profile(provider.lower())
     else:
         profile = own if isinstance(own, Profile) else Profile.load(own)
         model = "" if name in (None, profile.name) else str(name).removeprefix(f"{profile.name}/")
