@@ -7,12 +7,10 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing
-from functools import cache
 from typing import Any, TypeVar
 
 import aiohttp
 import httpx
-from httpx_aiohttp import HttpxAiohttpClient
 from httpx_sse import EventSource
 
 from llmlab.backends.failures import NoAnswer, TimedOut, Unreachable
@@ -20,6 +18,7 @@ from llmlab.backends.http.credentials import Credentials
 from llmlab.backends.http.listing import read_models
 from llmlab.backends.http.refusals import refusal
 from llmlab.backends.http.replies import Reader, error_in
+from llmlab.backends.http.transport import STALE_WITHIN_S, Transport, pieces_of, text_of
 from llmlab.errors import InputError, LabError, ProviderUnusable, RequestFailed, TransientFailure
 from llmlab.protocol import Completion, Emit, ModelInfo, Notice, Request
 from llmlab.providers import Target
@@ -27,12 +26,8 @@ from llmlab.settings.stored import read_number
 
 T = TypeVar("T")
 
-MAX_REPLY_BYTES = 64_000_000
 TIMEOUT_VARIABLE = "LLM_REQUEST_TIMEOUT_SECONDS"
 DEFAULT_TIMEOUT_S = 300
-_STALE_WITHIN_S = 1.0  # a connection that the server had already closed fails at once
-_CONNECT_TIMEOUT = {"timeout": {"connect": 10}}
-_HEADERS = {"content-type": "application/json", "accept": "*/*", "user-agent": "llmlab"}
 _EVENT_STREAM = {"content-type": "text/event-stream"}
 _UNEXPECTED_SHAPE = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
@@ -53,7 +48,7 @@ class HttpBackend:
         self._target = target
         self._credentials = Credentials(target, api_key, headers)
         self._timeout = _timeout(timeout)
-        self._client: httpx.AsyncClient | None = None
+        self._transport = Transport(target.url)
         self._has_answered = False
         self._told_of_logprobs = False
 
@@ -74,28 +69,25 @@ class HttpBackend:
 
     async def models(self, emit: Emit) -> list[ModelInfo]:
         async def read(response: httpx.Response) -> list[ModelInfo]:
-            return read_models(json.loads(await _whole(response)), self._target.profile.name)
+            return read_models(json.loads(await text_of(response)), self._target.profile.name)
 
         return await self._exchange(f"{self._target.url}/models", None, read)
 
     async def close(self) -> None:
-        client, self._client = self._client, None
-        if client:
-            await client.aclose()
+        await self._transport.close()
 
     async def _exchange(
         self, url: str, body: Mapping[str, Any] | None, read: Callable[[httpx.Response], Awaitable[T]]
     ) -> T:
-        request = self._http_request(url, body)
         response, started = None, time.monotonic()
         try:
             # httpx's own timeouts restart with every byte, so a trickle would outlast them.
             async with asyncio.timeout(self._timeout):
-                response = await self._open(request)
+                response = await self._transport.open(url, body, self._credentials.headers())
                 self._has_answered = True
                 try:
                     if not response.is_success:
-                        raise self._refusal(response, body, _json_or_text(await _whole(response)))
+                        raise self._refusal(response, body, _json_or_text(await text_of(response)))
                     return await read(response)
                 finally:
                     await response.aclose()
@@ -106,31 +98,6 @@ class HttpBackend:
         # Raised out here and unchained: the errors of aiohttp and httpx hold the request's headers.
         failure.__context__ = None
         raise failure
-
-    def _http_request(self, url: str, body: Mapping[str, Any] | None) -> httpx.Request:
-        headers = _HEADERS | self._credentials.headers()
-        try:
-            content = None if body is None else json.dumps(body, allow_nan=False).encode()
-            method = "GET" if body is None else "POST"
-            return httpx.Request(method, _parsed(url), headers=headers, content=content, extensions=_CONNECT_TIMEOUT)
-        except (TypeError, ValueError, httpx.InvalidURL) as error:
-            raise InputError(f"The request can't be sent: {error}") from None
-
-    async def _open(self, request: httpx.Request) -> httpx.Response:
-        if self._client is None:
-            # Not `transport=`, which would turn off the proxy variables. The dispatcher limits the connections.
-            try:
-                self._client = HttpxAiohttpClient(limits=httpx.Limits(max_connections=None, keepalive_expiry=15))
-            except (OSError, ValueError) as error:
-                raise InputError(f"Check the proxy and SSL_CERT variables: {type(error).__name__}.") from None
-        client, started = self._client, time.monotonic()
-        try:
-            return await client.send(request, stream=True)
-        except httpx.ConnectError as error:
-            refused = isinstance(error.__cause__, aiohttp.ClientConnectorError)
-            if refused or time.monotonic() - started > _STALE_WITHIN_S:
-                raise
-        return await client.send(request, stream=True)
 
     async def _read_reply(
         self, response: httpx.Response, body: Mapping[str, Any], reader: Reader, emit: Emit
@@ -146,10 +113,10 @@ class HttpBackend:
 
         # The reply's own type decides: some servers answer a request for a stream with plain JSON.
         if "text/event-stream" not in response.headers.get("content-type", ""):
-            content = await _whole(response)
+            content = await text_of(response)
             if not content.strip():
                 raise TransientFailure(f"{self._target.profile.name} sent an empty reply.", maybe_billed=True)
-            take(data := json.loads(content.decode("utf-8-sig", "replace")), whole=True)
+            take(data := json.loads(content), whole=True)
             if not reader.has_choice:
                 raise ValueError("it has no choices")
             return reader.completion(data)
@@ -160,7 +127,7 @@ class HttpBackend:
             async with aclosing(EventSource(bounded).aiter_sse()) as events:
                 async for event in events:
                     if event.event == "error":
-                        raise self._refusal(response, body, _json_or_text(event.data.encode()))
+                        raise self._refusal(response, body, _json_or_text(event.data))
                     if event.data.strip() == "[DONE]":
                         break
                     if event.data.strip() and event.event != "ping":
@@ -201,16 +168,11 @@ class HttpBackend:
             return kind(f"Can't reach {url}: {detail}. Is the server running, and is base_url right?")
         if isinstance(error, httpx.TransportError):
             if response is None:
-                return NoAnswer(f"{url} closed the connection without a reply.", maybe_billed=elapsed > _STALE_WITHIN_S)
+                return NoAnswer(f"{url} closed the connection without a reply.", maybe_billed=elapsed > STALE_WITHIN_S)
             return TransientFailure(f"The connection to {url} broke during the reply.", maybe_billed=True)
         if response is None or "html" in response.headers.get("content-type", ""):
             return ProviderUnusable(f"{url} doesn't answer like an OpenAI-style API. Check base_url: most end in /v1.")
         return RequestFailed(f"Can't read the reply from {url}: {detail}.", maybe_billed=True)
-
-
-@cache
-def _parsed(url: str) -> httpx.URL:
-    return httpx.URL(url)
 
 
 def _timeout(given: float | None) -> float:
@@ -221,30 +183,13 @@ def _timeout(given: float | None) -> float:
     return seconds
 
 
-async def _bounded(response: httpx.Response) -> AsyncIterator[bytes]:
-    size = 0
-    async for piece in response.aiter_bytes():
-        size += len(piece)
-        if size > MAX_REPLY_BYTES:
-            raise RequestFailed(
-                f"The reply is over {MAX_REPLY_BYTES:,} bytes, so it was refused. Lower max_tokens or logprobs.",
-                maybe_billed=True,
-            )
-        yield piece
-
-
 async def _events(response: httpx.Response) -> AsyncIterator[bytes]:
-    async for piece in _bounded(response):
+    async for piece in pieces_of(response):
         yield piece
     yield b"\n\n"  # not every server ends its last event
 
 
-async def _whole(response: httpx.Response) -> bytes:
-    return b"".join([piece async for piece in _bounded(response)])
-
-
-def _json_or_text(content: bytes) -> object:
-    text = content.decode("utf-8", "replace")
+def _json_or_text(text: str) -> object:
     try:
         return json.loads(text)
     except ValueError:

@@ -210,7 +210,7 @@ def test_a_bad_timeout_is_named(stub, monkeypatch, seconds):
     ids=["endless JSON", "endless line", "compressed"],
 )
 def test_a_reply_past_the_size_limit_is_refused(stub, monkeypatch, reply):
-    monkeypatch.setattr("llmlab.backends.http.backend.MAX_REPLY_BYTES", 100_000)
+    monkeypatch.setattr("llmlab.backends.http.transport.MAX_REPLY_BYTES", 100_000)
     stub.reply = reply
     assert "over 100,000 bytes" in str(failure(stub.url))
 

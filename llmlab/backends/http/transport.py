@@ -1,0 +1,86 @@
+"""Connections to one server: httpx's requests and responses, on aiohttp's pool."""
+
+import json
+import time
+import urllib.request
+from collections.abc import AsyncIterator, Mapping
+from functools import cache, cached_property
+from typing import Any
+
+import aiohttp
+import httpx
+from httpx_aiohttp import AiohttpTransport
+
+from llmlab.errors import InputError, RequestFailed
+
+MAX_REPLY_BYTES = 64_000_000
+STALE_WITHIN_S = 1.0  # a connection that the server had already closed fails at once
+_EXTENSIONS = {"timeout": {"connect": 10}}
+_HEADERS = {"content-type": "application/json", "accept": "*/*", "user-agent": "llmlab"}
+
+
+class Transport:
+    """Used without an httpx client, whose cookies and redirects are unwanted here and slow every request."""
+
+    def __init__(self, base_url: str) -> None:
+        self._base_url = base_url
+
+    async def open(self, url: str, body: Mapping[str, Any] | None, headers: dict[str, str]) -> httpx.Response:
+        """POST the body, or GET without one. The caller reads the response and closes it."""
+        try:
+            method, content = ("GET", None) if body is None else ("POST", json.dumps(body, allow_nan=False).encode())
+            request = httpx.Request(
+                method, _parsed(url), headers=_HEADERS | headers, content=content, extensions=_EXTENSIONS
+            )
+        except (TypeError, ValueError, httpx.InvalidURL) as error:
+            raise InputError(f"The request can't be sent: {error}") from None
+        pool, started = self._pool, time.monotonic()
+        try:
+            return await pool.handle_async_request(request)
+        except httpx.ConnectError as error:
+            refused = isinstance(error.__cause__, aiohttp.ClientConnectorError)
+            if refused or time.monotonic() - started > STALE_WITHIN_S:
+                raise
+        return await pool.handle_async_request(request)
+
+    async def close(self) -> None:
+        if pool := vars(self).pop("_pool", None):
+            await pool.aclose()
+
+    @cached_property
+    def _pool(self) -> AiohttpTransport:
+        limits = httpx.Limits(max_connections=None, keepalive_expiry=15)  # the dispatcher limits the connections
+        try:
+            return AiohttpTransport(limits=limits, proxy=_proxy_for(_parsed(self._base_url)))
+        except (OSError, ValueError, httpx.InvalidURL) as error:  # its text could hold the proxy's password
+            raise InputError(f"Check the proxy variables and SSL_CERT_FILE ({type(error).__name__}).") from None
+
+
+async def pieces_of(response: httpx.Response) -> AsyncIterator[bytes]:
+    """The body as it arrives, up to the limit."""
+    size = 0
+    async for piece in response.aiter_bytes():
+        size += len(piece)
+        if size > MAX_REPLY_BYTES:
+            raise RequestFailed(
+                f"The reply is over {MAX_REPLY_BYTES:,} bytes, so it was refused. Lower max_tokens or logprobs.",
+                maybe_billed=True,
+            )
+        yield piece
+
+
+async def text_of(response: httpx.Response) -> str:
+    return b"".join([piece async for piece in pieces_of(response)]).decode("utf-8-sig", "replace")
+
+
+def _proxy_for(url: httpx.URL) -> httpx.Proxy | None:
+    proxies = urllib.request.getproxies()
+    address = proxies.get(url.scheme) or proxies.get("all")
+    if not address or urllib.request.proxy_bypass(url.netloc.decode("ascii")):
+        return None
+    return httpx.Proxy(address if "://" in address else f"http://{address}")
+
+
+@cache
+def _parsed(url: str) -> httpx.URL:
+    return httpx.URL(url)
