@@ -57,7 +57,7 @@ def made_up_run(rows, prompts):
     frame = frame.assign(text=texts(rows, 48), prompt=frame["prompt_id"], value=frame["label"], parameter="temperature")
     tokens = frame["text"].str.count(" ") + 1
     frame = frame.assign(completion_tokens=tokens, prompt_tokens=20, total_tokens=tokens + 20, finish_reason="stop")
-    frame = frame.assign(cached=False).reindex(columns=list(COLUMNS)).astype(COLUMNS)
+    frame = frame.assign(provider="http", cached=False).reindex(columns=list(COLUMNS)).astype(COLUMNS)
     return Run(frame, RunInfo("http", "made-up", "temperature", LABELS, samples, rows, 0, {}, {}))
 
 

@@ -70,7 +70,7 @@ def _unique_share(samples: Samples) -> Floats:
     usable = samples.equally_many(2)
     replies = combined(samples.cell, pd.factorize(samples.content.str.strip())[0])
     copies = np.bincount(replies, usable)[replies]
-    return 1 / np.where(usable, copies, np.nan)
+    return np.asarray(1 / np.where(usable, copies, np.nan), float)
 
 
 def _distinct(samples: Samples, n: int) -> Floats:

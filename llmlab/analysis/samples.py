@@ -54,7 +54,8 @@ class Samples:
 
     @cached_property
     def empty(self) -> Flags:
-        return self.answered & np.array([not text.strip() for text in self.content], bool)
+        blank: Flags = np.array([not text.strip() for text in self.content], bool)
+        return self.answered & blank
 
     @cached_property
     def spoke(self) -> Flags:

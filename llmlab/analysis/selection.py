@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from llmlab.analysis.differences import DIFFERS, against
+from llmlab.analysis.differences import DIFFERS, against, baseline_group
 from llmlab.analysis.metrics import Metric
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.summary import curve
@@ -27,6 +27,8 @@ def choose(samples: Samples, metric: Metric, *, minimize: bool = False, over: st
     winner = _winner(points, minimize)
     if winner is None:
         raise InputError(f"No prompt has a {metric.name} at every value, so they can't be compared. Finish the run.")
+    if points["mean"].iloc[plainest := baseline_group(samples, None)] == points["mean"].iloc[winner]:
+        winner = plainest
     gaps = against(samples, metric, winner, over)
     measured = gaps[points["mean"].notna().to_numpy()[np.arange(len(points)) != winner]]
     # Complete pairs can disagree with the means about who is ahead, and a value that is ahead there isn't beaten.

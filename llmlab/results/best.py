@@ -45,7 +45,7 @@ class Best:
 
 
 def best(frame: pd.DataFrame, info: RunInfo, metric: str, *, minimize: bool = False, over: str = "samples") -> Best:
-    """The value with the highest mean `metric`, or the lowest. Of equal values, the first in the sweep wins."""
+    """The value with the highest mean `metric`, or the lowest. On a draw, `off` or the neutral value wins."""
     samples = Samples(frame, info.labels)
     chosen = require(samples, metric, over)
     choice = choose(samples, chosen, minimize=minimize, over=over)

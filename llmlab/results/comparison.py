@@ -102,7 +102,9 @@ class Comparison:
         ax = figures.styled(ax, height=5.4 + 0.3 * len(self.runs))
         across_runs.draw_curves(ax, self.parameter, curves, hollow)
         plots.metric_axis(ax, chosen, self._samples)
+        models = dict.fromkeys(f"{run.info.provider}/{run.info.model}" for run in self.runs)
         subtitle = captions.joined(
+            ", ".join(model for model in models if not any(model in name for name in self.names)),
             captions.held_fixed(self.runs[0].info, without=self._differing),
             captions.sample_size(self._samples, list(points["n"])),
             captions.interval_kind(chosen, points, over),

@@ -126,7 +126,8 @@ def banner(figure: Figure, title: str, subtitle: str, warning: str) -> None:
 
 def legend(ax: Axes, entries: dict[str, Any], columns: int = 3) -> None:
     """A legend under the axes, where it hides no data."""
-    below = ax.transAxes + ScaledTranslation(0, -0.62, ax.figure.dpi_scale_trans)
+    extra_lines = max((label.get_text().count("\n") for label in ax.get_xticklabels()), default=0)
+    below = ax.transAxes + ScaledTranslation(0, -0.62 - 0.2 * extra_lines, ax.figure.dpi_scale_trans)
     ax.legend(
         entries.values(),
         [literal(name, 70) for name in entries],

@@ -1,6 +1,6 @@
 """Replies side by side: a column for each value, and a row for each sample of each prompt."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pandas as pd
@@ -11,6 +11,7 @@ from llmlab.analysis.samples import Samples
 from llmlab.analysis.words import split
 from llmlab.errors import InputError
 from llmlab.protocol import RunInfo
+from llmlab.settings.stored import read_count
 from llmlab.views.captions import joined
 from llmlab.views.html import Html, render
 
@@ -34,9 +35,7 @@ def output_grid(
 def grid_of(
     frame: pd.DataFrame, info: RunInfo, *, prompts: int | str | Sequence[str], samples: int, characters: int
 ) -> dict[str, Any]:
-    for name, value in (("samples", samples), ("characters", characters)):
-        if not isinstance(value, int) or value < 1:
-            raise InputError(f"{name} can't be {value!r}: it must be a whole number from 1.")
+    samples, characters = read_count("samples", samples), read_count("characters", characters)
     known = list(frame["prompt_id"].unique())
     ids = _chosen(prompts, known)
     labels = [info.labels[place] for place in in_axis_order(info.parameter, info.labels)]
@@ -58,8 +57,8 @@ def grid_of(
 
 
 def _chosen(prompts: int | str | Sequence[str], known: list[str]) -> list[str]:
-    if isinstance(prompts, int):
-        return known[: max(prompts, 0)]
+    if not isinstance(prompts, Iterable):
+        return known[: read_count("prompts", prompts)]
     ids = [prompts] if isinstance(prompts, str) else [str(name) for name in prompts]
     if unknown := set(ids) - set(known):
         raise InputError(f"No prompt has the id {min(unknown)!r}. The ids begin: {', '.join(known[:8])}.")

@@ -55,7 +55,7 @@ class ValueAxis:
         points = points.assign(x=scale.inverted().transform(moved)).sort_values("x")
         joined = points[self.numbers[points.index].notna()]
         style: dict[str, Any] = {"color": color, "marker": marker, "markersize": 7 if len(points) < 25 else 3}
-        style |= {"clip_on": False, "in_layout": False}  # a point at 0 or 100% is drawn whole
+        style |= {"clip_on": False, "in_layout": False, "zorder": 3}  # a point at 0 or 100% is drawn whole
         (line,) = self.ax.plot(joined["x"], joined["mean"], linewidth=2.2, **style)
         self.ax.fill_between(joined["x"], joined["low"], joined["high"], color=color, alpha=0.15, linewidth=0)
         self.ax.vlines(points["x"], points["low"], points["high"], color=color, alpha=0.55, linewidth=1.4)

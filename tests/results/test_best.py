@@ -51,6 +51,11 @@ def test_among_equal_values_the_held_out_score_is_not_flattered():
     assert np.mean([len(one.ties) == 7 for one in found]) >= 0.9
 
 
+def test_on_a_draw_the_parameter_is_left_off():
+    run = passing({"-0.5": 40, "off": 40, "1": 40}, parameter="frequency_penalty")
+    assert best(run.frame, run.info, "good").value == "off"
+
+
 def test_one_sample_beats_nothing():
     run = sweep(story, ["0.1", "3"], samples=1)
     found = best(run.frame, run.info, "good")

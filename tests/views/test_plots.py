@@ -95,6 +95,12 @@ def test_missing_rows_are_visible():
     ]
 
 
+def test_the_legend_clears_a_two_line_tick_label():
+    ax = plot(sweep(story, ["5", "default (50)"], parameter="top_k"), "tokens")
+    ax.figure.draw_without_rendering()
+    assert not ax.get_legend().get_window_extent().overlaps(ax.xaxis.label.get_window_extent())
+
+
 def test_token_bars_split_the_usage_and_count_what_is_unknown():
     def reply(_, __, sample):
         return {"completion_tokens": 30 if sample else None, "reasoning_tokens": 20}
