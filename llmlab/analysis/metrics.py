@@ -70,7 +70,7 @@ def _unique_share(samples: Samples) -> Floats:
     usable = samples.equally_many(2)
     replies = combined(samples.cell, pd.factorize(samples.content.str.strip())[0])
     copies = np.bincount(replies, usable)[replies]
-    return np.asarray(1 / np.where(usable, copies, np.nan), float)
+    return 1 / np.where(usable, copies, np.nan)
 
 
 def _distinct(samples: Samples, n: int) -> Floats:
@@ -102,7 +102,7 @@ def _log_perplexity(samples: Samples) -> Floats:
     weight = np.where(usable, 1 / np.maximum(np.bincount(samples.cell, usable)[samples.cell], 1), 0)
 
     def total(values: Floats) -> Floats:
-        return np.bincount(samples.group, weight * np.nan_to_num(values))[samples.group]
+        return np.asarray(np.bincount(samples.group, weight * np.nan_to_num(values))[samples.group], float)
 
     with np.errstate(divide="ignore", invalid="ignore"):
         pooled, mean_tokens = total(surprise) / total(tokens), total(tokens) / total(np.ones(len(samples)))
