@@ -20,7 +20,7 @@ from llmlab.experiments.store import Found
 from llmlab.protocol import Emit, Meter, Notice, Progress, Usage
 
 GRACE_SECONDS = 2  # for replies already on their way, and so paid for, when a sweep has to stop
-PROGRESS_SECONDS = 0.05
+PROGRESS_SECONDS = 0.1
 
 
 class Sweep:
@@ -36,7 +36,6 @@ class Sweep:
         self._found = found
         self._pending = [position for position in plan.sending_order() if position not in found]
         self._failure: Exception | None = None
-        self._progress_due = 0.0
 
     @classmethod
     async def prepare(cls, client: Client, design: Design, emit: Emit, *, fresh: bool = False) -> Self:
@@ -89,15 +88,19 @@ class Sweep:
             raise self._failure
 
     async def _send_pending(self, emit: Emit) -> None:
-        emit(Progress(len(self.records), self.plan.size))
         queue = iter(self._pending)
         count = min(self.client.dispatcher.concurrency, len(self._pending))
         workers = [asyncio.create_task(self._work(queue, emit)) for _ in range(count)]
+        working = set(workers)
         try:
-            if workers:
-                await asyncio.wait(workers, return_when=asyncio.FIRST_EXCEPTION)
-                grace = None if isinstance(self._failure, BudgetExceeded) else GRACE_SECONDS
-                await asyncio.wait(workers, timeout=grace)
+            # By the clock and not by the row: a local batch finishes all at once, and silence looks like a hang.
+            while working and not self._failure:
+                emit(Progress(len(self.records), self.plan.size))
+                _, working = await asyncio.wait(working, timeout=PROGRESS_SECONDS)
+            if working:
+                await asyncio.wait(
+                    working, timeout=None if isinstance(self._failure, BudgetExceeded) else GRACE_SECONDS
+                )
         finally:
             for worker in workers:
                 worker.cancel()
@@ -106,10 +109,9 @@ class Sweep:
     async def _work(self, queue: Iterator[int], emit: Emit) -> None:
         try:
             for position in queue:
-                self._keep(position, await self._sample(position, emit), emit)
+                self._keep(position, await self._sample(position, emit))
         except Exception as error:
             self._failure = self._failure or error
-            raise
 
     async def _sample(self, position: int, emit: Emit) -> Record:
         request = self.plan.request(position)
@@ -122,13 +124,10 @@ class Sweep:
             return record_of_failure(request, error)
         return record_of(self.client.priced(request, completion, gate.opened))
 
-    def _keep(self, position: int, record: Record, emit: Emit) -> None:
+    def _keep(self, position: int, record: Record) -> None:
         self.records[position] = record
         if self.client.store and self.info.id:
             self.client.store.add_sample(self.info.id, position, self._keys[position], record)
-        if (now := time.monotonic()) >= self._progress_due:
-            self._progress_due = now + PROGRESS_SECONDS
-            emit(Progress(len(self.records), self.plan.size))
 
 
 @dataclass(slots=True)

@@ -69,9 +69,9 @@ class Painter:
         if self._bar is None or (self._bar.total, self._bar.unit) != (progress.total, progress.unit):
             self.close()
             in_bytes = progress.unit == "B"
-            self._bar = tqdm(
-                total=progress.total, initial=progress.done, unit=progress.unit, unit_scale=in_bytes, leave=False
-            )
+            # With miniters=0 the clock runs on while the count stands still.
+            look = {"unit": progress.unit, "unit_scale": in_bytes, "leave": False, "miniters": 0, "smoothing": 0}
+            self._bar = tqdm(total=progress.total, initial=progress.done, **look)
         self._bar.update(progress.done - self._bar.n)
 
     def _end_line(self) -> None:
