@@ -32,7 +32,8 @@ def sweep_rate(lab, shape, seed=0):
         options["temperature"] = 1
     if shape.schema:
         options["response_format"] = shape.schema
-    lab.ask("Hello", system="Hi", max_tokens=2)  # loads the model, and displaces the last run's prompt
+    # This loads the model and the libraries, and displaces the last run's prompt from any cache.
+    lab.sweep("Hello", shape.parameter, shape.values[:1], system="Hi", **options | {"samples": 1, "max_tokens": 2})
     start = time.perf_counter()
     frame = lab.sweep(list(shape.prompts), shape.parameter, shape.values, **options).frame
     seconds = time.perf_counter() - start

@@ -12,6 +12,7 @@ class Engine(Protocol):
     context: int
     vocabulary: int
     weight_bytes: int
+    free_bytes: int  # on its device, once it was loaded
     token_bytes: int  # what one token of one sequence takes in memory
     reads_in_chunks: bool  # whether a prompt may be given to `read` in several parts
     version: str

@@ -1,5 +1,7 @@
 """The embedded engine: ONNX Runtime on the CPU, in float32."""
 
+import math
+import mmap
 import os
 import shutil
 import tempfile
@@ -35,6 +37,7 @@ class OnnxEngine:
         self.weight_bytes, self.token_bytes = model.weight_bytes, model.token_bytes
         self.version = f"onnxruntime {_runtime().__version__}, graph {GRAPH_VERSION}"
         self._session = _open(cached_graph(checkpoint, emit))
+        self.free_bytes: int = psutil.virtual_memory().available
         self._prompt, self._prompt_length = self._allocate(1, 0), 0
         self._batch = self._allocate(0, 0)
         self._slots: list[int] = []  # of each sequence; together they are always the first slots
@@ -112,10 +115,13 @@ class OnnxEngine:
 
     def _allocate(self, slots: int, room: int) -> Cache:
         shape = (slots, self._model.kv_heads, room, self._model.head_size)
-        return [np.zeros(shape, dtype=np.float32) for _ in range(2 * self._model.layers)]
+        # A mapping takes memory only where it is written, and gives it back at once. np.zeros promises neither.
+        size = max(4 * math.prod(shape), 1)
+        pages = (mmap.mmap(-1, size, access=mmap.ACCESS_COPY) for _ in range(2 * self._model.layers))
+        return [np.ndarray(shape, np.float32, buffer) for buffer in pages]
 
     def _resize(self, cache: Cache, slots: int, room: int, lengths: dict[int, int]) -> None:
-        # The system backs a page only once it is written, and each old buffer is freed before the next is copied.
+        # Each old buffer is freed before the next is copied, so the cache is never held twice.
         for n, buffer in enumerate(self._allocate(slots, room)):
             for slot, length in lengths.items():
                 buffer[slot, :, :length] = cache[n][slot, :, :length]

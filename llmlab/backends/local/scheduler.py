@@ -21,7 +21,7 @@ from llmlab.errors import ModelError
 from llmlab.sampling import Scores, log_sum_exp
 
 MAX_ROWS = 128  # a larger batch is no faster
-MIN_BUDGET_BYTES = 640_000_000  # for keys and values; a model that is larger than this gets its own size
+BUDGET_BYTES = 640_000_000  # for keys and values; a larger model gets its own size, if that much is free
 HEADROOM = 512  # a reply is given room for this many more tokens at a time
 CHUNK = 256  # prompt tokens read at once, which bounds memory and the wait for a cancellation
 
@@ -48,7 +48,8 @@ class Scheduler:
     def __init__(self, engine: Engine, budget_bytes: int | None = None) -> None:
         self.counts = TokenCounts()
         self._engine = engine
-        self._budget_tokens = (budget_bytes or max(MIN_BUDGET_BYTES, engine.weight_bytes)) // engine.token_bytes
+        budget_bytes = budget_bytes or min(max(BUDGET_BYTES, engine.weight_bytes), engine.free_bytes // 2)
+        self._budget_tokens = budget_bytes // engine.token_bytes
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="llmlab-model")
         self._lock = threading.Lock()  # guards the next two; the rest belongs to the thread
         self._arrivals: list[Row] = []

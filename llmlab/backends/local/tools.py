@@ -21,13 +21,18 @@ def as_plain_turns(messages: list[Message], tools: list[dict[str, Any]] | None) 
     """
     turns: list[Message] = []
     question = ""
+    names: dict[object, str] = {}
     for role, group in itertools.groupby(messages, key=lambda message: message["role"]):
         if role == "tool":
-            results = "".join(f"Information: {message['content']}\n" for message in group)
-            turns.append({"role": "user", "content": f"{results}Question: {question}\nAnswer using the information."})
+            results = [
+                f"Result of {names.get(each.get('tool_call_id'), 'the tool')}: {each['content']}" for each in group
+            ]
+            request = [f"Question: {question}", "Answer in one sentence, using the result."]
+            turns.append({"role": "user", "content": "\n".join([*results, *request])})
             continue
         for message in group:
             question = message["content"] if role == "user" else question
+            names |= {call.get("id"): call["function"]["name"] for call in message.get("tool_calls", ())}
             calls = [call["function"] for call in message.get("tool_calls", ())]
             said = [f"Let me check with {call['name']}({_json(call['arguments'])})." for call in calls]
             turns.append({"role": role, "content": "\n".join([message["content"], *said]).strip()} if said else message)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import psutil
 import torch
 import transformers
 from torch.nn.functional import pad
@@ -47,6 +48,8 @@ class TransformersEngine:
         limits = (getattr(config, name, None) for name in ("max_position_embeddings", "max_seq_len", "seq_length"))
         self.context = next((limit for limit in limits if limit and limit > 0), UNSTATED_CONTEXT)
         self.weight_bytes = sum(weight.nbytes for weight in model.parameters())
+        on_gpu = model.device.type == "cuda"
+        self.free_bytes = torch.cuda.mem_get_info(model.device)[0] if on_gpu else psutil.virtual_memory().available
         self.version = f"transformers {transformers.__version__}, torch {torch.__version__}, {model.device.type}"
         self._prompt: Any = None
         self._prompt_length = 0

@@ -89,7 +89,7 @@ def test_free_slots_are_refilled_while_a_long_row_runs(tiny_folder):
 
 
 def test_replies_that_outgrow_the_budget_pause_and_come_out_the_same(tiny_folder, monkeypatch):
-    requests = sweep(["a", "bcd"], (0.2, 0.5), max_tokens=150)
+    requests = sweep(["a", "bcd"], (0.2, 0.5), max_tokens=100, response_format=ENDLESS)
     roomy = Bench(tiny_folder)
     expected = roomy.run(requests)
     monkeypatch.setattr(scheduler, "HEADROOM", 20)
