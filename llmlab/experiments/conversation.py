@@ -95,16 +95,16 @@ def _refuse_unwanted_calls(completion: Completion, rules: Rules, rounds: int) ->
 
 async def _run_calls(completion: Completion, tools: Mapping[str, Tool], turn: Turn) -> None:
     """Check every call, then run the valid ones. They run in order, as users' functions may not be thread-safe."""
-    checked: list[dict[str, Any] | ValueError] = []
+    checked: list[dict[str, Any] | Exception] = []
     for call in completion.tool_calls:
         cut_off = completion.finish_reason == "length" and call is completion.tool_calls[-1]
         try:
             # In a thread, since a pydantic model's validators are the user's code too.
             checked.append(await asyncio.to_thread(arguments_of, tools, call.name, call.arguments, cut_off=cut_off))
-        except ValueError as fault:
+        except Exception as fault:
             checked.append(fault)
     for call, arguments in zip(completion.tool_calls, checked, strict=True):
-        if isinstance(arguments, ValueError):
+        if isinstance(arguments, Exception):
             result = ToolResult(call, f"Error: {arguments}", valid=False, error=arguments)
         elif function := tools[call.name].function:
             result = await asyncio.to_thread(_run, call, function, arguments)

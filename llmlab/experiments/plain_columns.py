@@ -60,6 +60,8 @@ def dtype_called(name: DtypeName) -> Any:
 
 def typed_column(name: str, values: list[Any], dtype_name: DtypeName) -> "pd.Series[Any]":
     dtype = dtype_called(dtype_name)
+    if dtype.kind in "iu":  # a tool that rewrote the file may have made 3.0 of 3
+        values = [int(value) if type(value) is float and value.is_integer() else value for value in values]
     if allowed := {str} if isinstance(dtype, pd.StringDtype) else _JSON_TYPES.get(dtype.kind):
         never_missing = isinstance(dtype, np.dtype) and dtype.kind in "biu"
         if wrong := set(map(type, values)) - allowed - (set() if never_missing else {type(None)}):

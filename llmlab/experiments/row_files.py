@@ -79,7 +79,7 @@ def load_rows(path: str | PathLike[str]) -> tuple[pd.DataFrame, RunInfo]:
         raise InputError(f"Can't load rows from {path}: {error}") from None
     except OSError as error:
         raise InputError(f"Can't load rows from {path}: {error.strerror or error}.") from None
-    except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
+    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
         raise InputError(f"Can't load rows from {path}: it is damaged ({type(error).__name__}: {error}).") from None
 
 
@@ -102,12 +102,14 @@ def _line(row: dict[str, Any]) -> str:
 def _read_lines(path: Path) -> tuple[pd.DataFrame, Description]:
     columns: dict[str, list[Any]] = {}
     description = None
-    with path.open("rb") as file:
+    with path.open(encoding="utf-8-sig") as file:
         for number, line in enumerate(file, start=1):
             try:
-                row = json.loads(text) if (text := line.decode("utf-8-sig").strip()) else {}
-            except ValueError as error:
-                raise InputError(f"line {number} is not a whole row of JSON in UTF-8 ({error}).") from None
+                row = json.loads(line.lstrip("\ufeff")) if line.strip() else {}
+            except json.JSONDecodeError as error:
+                raise InputError(
+                    f"line {number} is not a whole row of JSON ({error.msg}). Mend or delete it."
+                ) from None
             if not isinstance(row, dict):
                 raise InputError(f"line {number} is not a JSON object. {_NOT_OURS}")
             if KEY in row:
@@ -121,7 +123,8 @@ def _read_lines(path: Path) -> tuple[pd.DataFrame, Description]:
                 for name, value in row.items():
                     columns[name].append(value)
     description = _checked(description)
-    dtypes = description["dtypes"] | {name: "object" for name in columns if name not in description["dtypes"]}
+    dtypes = dict(description["dtypes"])
+    dtypes |= {name: "object" for name in columns if name not in dtypes}
     if absent := [name for name in dtypes if columns and name not in columns]:
         raise InputError(f"it lacks the columns {absent}.")
     typed = {name: typed_column(name, columns.pop(name, []), dtype) for name, dtype in dtypes.items()}
@@ -133,7 +136,7 @@ def _write_parquet(frame: pd.DataFrame, info: RunInfo, path: Path) -> None:
     import pyarrow.parquet as pq
 
     description, arrays = _describe(frame, info), {}
-    for name, dtype in description["dtypes"].items():
+    for name, dtype in description["dtypes"]:
         if _is_json_text(name, dtype):
             texts = (None if value is None else as_json(value) for value in plain_values(frame[name]))
             arrays[name] = pa.array((text and text.encode(errors="backslashreplace") for text in texts), pa.string())
@@ -153,7 +156,7 @@ def _read_parquet(path: Path) -> tuple[pd.DataFrame, Description]:
         description = _checked(json.loads((parquet.schema_arrow.metadata or {}).get(KEY.encode(), "null")))
         table = parquet.read()
     columns = {}
-    for name, dtype in description["dtypes"].items():
+    for name, dtype in description["dtypes"]:
         if _is_json_text(name, dtype):
             values = json.loads(f"[{','.join(table[name].fill_null('null').to_pylist())}]")
             columns[name] = typed_column(name, values, dtype)
@@ -172,14 +175,14 @@ def _is_json_text(name: str, dtype: DtypeName) -> bool:
 def _describe(frame: pd.DataFrame, info: RunInfo) -> Description:
     if not frame.columns.is_unique or not all(isinstance(name, str) and name != KEY for name in frame):
         raise InputError(f"each column needs a text name of its own, other than {KEY!r}. Rename them first.")
-    dtypes = {name: dtype_name(frame[name]) for name in frame}
+    dtypes = [(name, dtype_name(frame[name])) for name in frame]  # a list keeps its order if a tool sorts the keys
     return {"format": FORMAT, "rows": len(frame), "dtypes": dtypes, "info": asdict(info)}
 
 
 def _checked(description: object) -> Description:
     if not isinstance(description, dict):
         raise InputError(f"nothing in it describes a run. {_NOT_OURS}")
-    if description["format"] > FORMAT:
+    if int(description["format"]) > FORMAT:
         raise InputError(
             f"it has format {description['format']}, and this llmlab reads up to {FORMAT}. Upgrade llmlab."
         )

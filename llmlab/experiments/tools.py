@@ -10,7 +10,7 @@ from typing import Annotated, Any
 
 from llmlab.errors import InputError
 from llmlab.experiments.schemas import is_model, json_copy, model_schema, parse_json, schema_checker, wire_format
-from llmlab.protocol import Options
+from llmlab.protocol import Options, ToolCall
 from llmlab.settings.stored import read_count
 
 CHOICES = ("auto", "none", "required")
@@ -86,11 +86,12 @@ def valid_tool_call(tools: object) -> Callable[[Any], bool]:
         raise InputError("valid_tool_call needs the tools that the sweep was given.")
 
     def is_valid(row: Any) -> bool:
-        calls = row.tool_calls if isinstance(row.tool_calls, list) else []
+        given = row.tool_calls if isinstance(row.tool_calls, list | tuple) else ()
+        calls = [call if isinstance(call, ToolCall) else ToolCall(**call) for call in given]  # a Reply's, or a row's
         try:
             for call in calls:
                 cut_off = call is calls[-1] and str(row.finish_reason) == "length"
-                arguments_of(known, call["name"], call["arguments"], cut_off=cut_off)
+                arguments_of(known, call.name, call.arguments, cut_off=cut_off)
         except ValueError:
             return False
         return bool(calls)

@@ -116,6 +116,15 @@ def test_a_spoiled_file_is_explained(tmp_path, edit, message):
         load_rows(path)
 
 
+def test_a_file_that_another_tool_rewrote(tmp_path):
+    path = tmp_path / "rows.jsonl"
+    save_rows(rows_with(["a", "b"]), INFO, path)
+    rows = [json.loads(line) for line in path.read_bytes().splitlines()]
+    lines = [json.dumps(row | {"sample_id": float(row["sample_id"])}, sort_keys=True) for row in rows]
+    path.write_bytes("\r".join(lines).encode())
+    pd.testing.assert_frame_equal(load_rows(path)[0], rows_with(["a", "b"]))
+
+
 def test_a_file_that_lost_rows_says_so(tmp_path):
     path = tmp_path / "rows.jsonl"
     save_rows(rows_with(["a", "b"]), INFO, path)

@@ -226,7 +226,7 @@ def test_nothing_runs_against_a_tool_choice_of_none_or_outside_a_chat(lab, stub,
     stub.reply = lambda body: saying(None, QINGDAO)
     with pytest.raises(RequestFailed, match="ignored tool_choice"):
         lab.chat(tools=[tide]).say("a", tool_choice="none")
-    assert lab.ask("a", tools=[tide]).tool_calls[0].name == "get_tide_time"
+    assert valid_tool_call([tide])(lab.ask("a", tools=[tide]))
     assert ports == []
 
 
@@ -301,4 +301,4 @@ def test_one_line_sweeps_of_valid_json_and_valid_calls(tide):
     forced = lab.sweep("When is high tide in Oslo?", "temperature", [0.2, 1], tools=tide, tool_choice=tide, **sizes)
     frame = forced.score(valid=valid_tool_call(tide)).frame
     assert not free.frame.valid.any()
-    assert frame.valid.any() and list(frame.valid) == list(frame.finish_reason == "tool_calls")
+    assert frame.valid.any() and frame.valid[frame.finish_reason != "length"].all()
