@@ -4,13 +4,12 @@ import io
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 from tqdm import tqdm
 
 from llmlab.backends.local.checkpoint import SMALL_FILES, WEIGHTS, Checkpoint
 from llmlab.errors import LabError, ModelError
-from llmlab.protocol import Emit, Notice, Progress
+from llmlab.protocol import Emit, Notice, Progress, ignore
 
 os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
 
@@ -47,19 +46,20 @@ def _cached(model: str) -> Checkpoint | None:
 
 def _downloaded(model: str, emit: Emit, check: Callable[[Checkpoint], object]) -> Checkpoint:
     try:
-        listing = huggingface_hub.model_info(model, files_metadata=True, timeout=30).siblings or []
-        sizes = {file.rfilename: file.size or 0 for file in listing if "/" not in file.rfilename}
-        weights = next((name for name in WEIGHTS if name in sizes), None)
-        if weights is None or "config.json" not in sizes:
+        listing = huggingface_hub.model_info(model, timeout=30).siblings or []
+        names = [file.rfilename for file in listing if "/" not in file.rfilename]
+        weights = next((name for name in WEIGHTS if name in names), None)
+        if weights is None or "config.json" not in names:
             raise ModelError(f"{model} has no config.json with safetensors weights. A GGUF needs a llama.cpp server.")
         # The weights come last, so a cache that has them has everything.
-        for name in sizes:
-            if name.endswith(SMALL_FILES):
-                folder = Path(huggingface_hub.hf_hub_download(model, name, tqdm_class=_bar(lambda done: None))).parent
-        checkpoint = Checkpoint(folder)
+        small = [_download(model, name, ignore) for name in names if name.endswith(SMALL_FILES)]
+        checkpoint = Checkpoint(small[0].parent)
         check(checkpoint)
-        names = [path.name for path in checkpoint.weight_files()] if weights.endswith(".json") else [weights]
-        _download_weights(model, {name: sizes.get(name, 0) for name in names}, emit)
+        parts = [path.name for path in checkpoint.weight_files()] if weights.endswith(".json") else [weights]
+        for number, name in enumerate(parts, 1):
+            part = f", part {number} of {len(parts)}" if len(parts) > 1 else ""
+            emit(Notice(f"Downloading {model}{part}. This happens once."))
+            _download(model, name, emit)
     except LabError:
         raise
     except Exception as error:  # the hub's client lets its HTTP library's own errors through
@@ -67,31 +67,22 @@ def _downloaded(model: str, emit: Emit, check: Callable[[Checkpoint], object]) -
     return checkpoint
 
 
-def _download_weights(model: str, sizes: dict[str, int], emit: Emit) -> None:
-    total, finished = sum(sizes.values()), 0
-    emit(Notice(f"Downloading {model} ({total / 1e6:,.0f} MB). This happens once."))
-
-    def report(done: int) -> None:
-        emit(Progress(min(finished + done, total), total, "B"))
-
-    for name, size in sizes.items():
-        report(0)
-        huggingface_hub.hf_hub_download(model, name, tqdm_class=_bar(report))
-        finished += size
-    report(0)
-
-
-def _bar(report: Callable[[int], None]) -> Any:
-    """A progress bar class that paints nothing, and reports its count."""
+def _download(model: str, name: str, emit: Emit) -> Path:
+    furthest = 0  # some downloads have two bars, for bytes received and bytes written
 
     class Bar(tqdm):  # type: ignore[misc]
+        """Emits its count instead of painting it."""
+
         def __init__(self, *, total: int | None = None, initial: int = 0, **_: object) -> None:
             super().__init__(total=total, initial=initial, file=io.StringIO(), disable=False)
 
         def display(self, *_: object, **__: object) -> None:
-            report(int(self.n))
+            nonlocal furthest
+            if self.total and self.n >= furthest:
+                furthest = int(self.n)
+                emit(Progress(furthest, int(self.total), "B"))
 
-    return Bar
+    return Path(huggingface_hub.hf_hub_download(model, name, tqdm_class=Bar))
 
 
 def _explain(model: str, error: Exception) -> str:
