@@ -37,7 +37,7 @@ def copy_lessons(folder: str | PathLike[str]) -> list[Path]:
                 if cell.cell_type == "code":
                     cell.outputs, cell.execution_count = [], None
             with copy.open("x", encoding="utf-8") as file:
-                nbformat.write(notebook, file)
+                nbformat.write(notebook, file)  # type: ignore[no-untyped-call]
             copied.append(copy)
     except OSError as error:
         raise InputError(f"Can't copy the lessons to {folder}: {error}. Name a folder that you can write to.") from None
@@ -90,6 +90,8 @@ def execute(path: Path) -> Any:
     client = NotebookClient(notebook, kernel, timeout=CELL_TIMEOUT_S, store_widget_state=False, record_timing=False)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         try:
+            # The kernel would warn, once per lesson, that its loopback connection is not encrypted.
+            client.extra_arguments = ["--IPKernelApp.log_level=ERROR"]
             client.execute(cwd=scratch, cleanup_kc=True)
         except CellExecutionError as error:
             raise LabError(f"{path.name}: {error.ename}: {error.evalue}") from None
@@ -102,6 +104,6 @@ def _read(path: Path) -> Any:
     import nbformat
 
     try:
-        return nbformat.read(path, as_version=4)
+        return nbformat.read(path, as_version=4)  # type: ignore[no-untyped-call]
     except (OSError, ValueError, nbformat.ValidationError) as error:
         raise InputError(f"{path.name} can't be read as a notebook: {error}. Move it away to get a new copy.") from None

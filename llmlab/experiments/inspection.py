@@ -121,4 +121,4 @@ def _sums(
     start: int,
 ) -> NDArray[np.float64]:
     steps = (explain(row, params, History(prompt, generated[:at]), order) for at, row in enumerate(logits, start))
-    return np.array([(step.entropy, step.kept) for step in steps]).sum(axis=0)
+    return np.asarray(np.sum([(step.entropy, step.kept) for step in steps], axis=0))

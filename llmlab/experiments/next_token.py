@@ -16,6 +16,7 @@ from llmlab.sampling import History
 from llmlab.settings import Settings
 
 TOLERANCE = 1e-6  # probabilities this close to adding up to 1 leave nothing unseen
+SERVER_ALTERNATIVES = 20  # the usual limit, for a profile that states none
 
 
 @dataclass(frozen=True)
@@ -72,10 +73,9 @@ class Server:
 
     async def after(self, chosen: Sequence[Choice], emit: Emit) -> Candidates | None:
         # Some servers report logprobs after temperature and top_p. At 1 and 1 that is the same as before them.
-        neutral = Settings(max_tokens=1).overridden(
-            temperature=1, top_p=1, frequency_penalty=0, repetition_penalty="off"
-        )
-        exchange = await self._client.exchange(self._continued(chosen), neutral, Options(logprobs=20), emit)
+        neutral = Settings(temperature=1, top_p=1, max_tokens=1)
+        options = Options(logprobs=int(self._client.target.rule("logprobs").maximum or SERVER_ALTERNATIVES))
+        exchange = await self._client.exchange(self._continued(chosen), neutral, options, emit)
         request, completion = exchange.request, exchange.completion
         if not completion.alternatives or not completion.alternatives[0]:
             if chosen and completion.finish_reason == "stop":
@@ -91,7 +91,7 @@ class Server:
             else "at the server's own temperature, which they may already include"
         )
         kind = completion.logprobs_kind or "unknown"
-        origin = f"The {len(reported)} likeliest tokens of {request.model}; logprobs of {kind} kind, {asked}."
+        origin = f"The {len(reported)} likeliest tokens of {request.model} (kind of logprobs: {kind}), {asked}."
         return _listed(reported, origin, History((), [0] * len(chosen)), complete=False)
 
     def join(self, chosen: Sequence[Choice]) -> str:

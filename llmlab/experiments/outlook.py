@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from llmlab.experiments.next_token import Candidates
 from llmlab.sampling import Distribution, explain
+from llmlab.sampling.stages import STAGES
 
 LARGEST_VOCABULARY = 200_000
 PROMOTED = 3  # the likeliest final tokens always get a bar, however unlikely they were raw
@@ -24,6 +25,7 @@ class Bar:
     final: float
     final_high: float
     cut_by: str | None = None
+    penalty: float = 0.0  # what the penalties, each taken alone, add to its logit
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,7 +63,8 @@ class Forecaster:
 
     def outlook(self, params: Mapping[str, Any], order: str) -> Outlook:
         results = [explain(logits, params, self.candidates.history, order) for logits in self.guesses]
-        bars = [self._bar(token_id, results) for token_id in self._shown(results[0])]
+        shown = self._shown(results[0])
+        bars = [self._bar(*token, results) for token in zip(shown, self._penalties(shown, params), strict=True)]
         settled = not any(result.final[self._known :].any() for result in results)
         stages = [(name, params[name], None if self.candidates.unseen else left) for name, left in results[0].stages]
         return Outlook(
@@ -86,11 +89,19 @@ class Forecaster:
         spare = [token_id for token_id in reversed(self._likeliest) if token_id not in leaders][: len(lifted)]
         return [token_id for token_id in self._likeliest if token_id not in spare] + lifted
 
-    def _bar(self, token_id: int, results: list[Distribution]) -> Bar:
+    def _penalties(self, shown: list[int], params: Mapping[str, Any]) -> list[float]:
+        logits, history = self.candidates.logits, self.candidates.history
+        change = np.zeros(len(shown))
+        for name, stage in STAGES.items():
+            if name.endswith("_penalty") and params.get(name) is not None:
+                change += stage(logits, params[name], history)[shown] - logits[shown]
+        return list(map(float, change))
+
+    def _bar(self, token_id: int, penalty: float, results: list[Distribution]) -> Bar:
         finals = [float(result.final[token_id]) for result in results]
         stages = [result.cut_by(token_id) for result in results]
-        text = self.candidates.name(token_id)
-        return Bar(token_id, text, float(self.raw[token_id]), *_span(finals), stages[0] if all(stages) else None)
+        text, raw = self.candidates.name(token_id), float(self.raw[token_id])
+        return Bar(token_id, text, raw, *_span(finals), stages[0] if all(stages) else None, penalty)
 
     def _tail(self, bars: list[Bar], results: list[Distribution]) -> Bar | None:
         others, unseen = self._known - len(bars), self.candidates.unseen
@@ -102,7 +113,7 @@ class Forecaster:
             # Summed, not taken from 1, so that a tail which was cut is exactly 0.
             return float(np.delete(probabilities, shown).sum())  # type: ignore[arg-type]
 
-        text = f"{others:,} others" if not unseen else f"{others:,} others + unseen" if others else "unseen tokens"
+        text = f"{others:,} others" if not unseen else f"{others:,} others + unseen" if others else "unseen"
         return Bar(None, text, rest(self.raw) + unseen, *_span([rest(result.final) for result in results]))
 
 

@@ -10,7 +10,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 ENGINES = {"transformers": "transformers", "vllm": "vLLM", "llamacpp": "llama.cpp"}
-UNCERTAIN = "A range depends on the unseen tokens: it runs between there being as few as could be, and very many."
+UNCERTAIN = "A range depends on the unseen tokens, which may be a few likely ones or very many unlikely ones."
+PENALISED = "* A penalty changed this token's logit."
 
 
 def percent(probability: float) -> str:
@@ -27,6 +28,15 @@ def fate(bar: Bar) -> str:
     if bar.token_id is None and not bar.final_high:
         return "all cut"
     return f"{percent(bar.final)} to {percent(bar.final_high)}" if bar.final_high > bar.final else percent(bar.final)
+
+
+def star(bar: Bar) -> str:
+    """Without this, a likely token that a penalty pushed under top_k's line would look wrongly cut."""
+    return "*" if bar.penalty else ""
+
+
+def notes_of(outlook: Outlook) -> list[str]:
+    return [UNCERTAIN] * outlook.uncertain + [PENALISED] * any(bar.penalty for bar in outlook.bars)
 
 
 def stage_labels(outlook: Outlook) -> list[str]:
@@ -46,7 +56,7 @@ def totals(outlook: Outlook) -> tuple[str, str]:
         else f"{outlook.vocabulary:,} tokens, entropy {outlook.raw_entropy:.2f} bits"
     )
     if outlook.entropy is None:
-        return raw, "unseen tokens are kept too"
+        return raw, "some unseen are kept"
     return raw, f"{outlook.kept:,} kept, entropy {abs(outlook.entropy):.2f} bits"
 
 
@@ -60,7 +70,7 @@ def bars_html(outlook: Outlook) -> str:
             percent(bar.raw),
             round(100 * bar.final, 1),
             round(100 * bar.final_high, 1),
-            fate(bar),
+            fate(bar) + star(bar),
         )
         for bar in outlook.rows
     ]
@@ -70,7 +80,7 @@ def bars_html(outlook: Outlook) -> str:
         totals=totals(outlook),
         engine=ENGINES[outlook.order],
         stages=stage_labels(outlook),
-        notes=[outlook.origin, UNCERTAIN] if outlook.uncertain else [outlook.origin],
+        notes=[outlook.origin, *notes_of(outlook)],
     )
 
 
@@ -100,7 +110,7 @@ def plot_outlook(outlook: Outlook, text: str = "") -> "Figure":
     final.barh(places, [bar.final for bar in rows], color=BLUE)
     final.barh(places, [bar.final_high for bar in rows], color=BLUE, alpha=0.3)
     for place, bar in enumerate(rows):
-        for ax, end, label in ((raw, bar.raw, percent(bar.raw)), (final, bar.final_high, fate(bar))):
+        for ax, end, label in ((raw, bar.raw, percent(bar.raw)), (final, bar.final_high, fate(bar) + star(bar))):
             inside = end > 0.7
             colour = WARNING if not end else "white" if inside and ax is final and end == bar.final else INK
             offset, side = (-0.015, "right") if inside else (0.015, "left")
@@ -115,7 +125,7 @@ def plot_outlook(outlook: Outlook, text: str = "") -> "Figure":
     raw.grid(False)
     stages = " → ".join(stage_labels(outlook)) or "no stage is on"
     title = f"After “{_clipped(text, 50)}”" if text else "The next token"
-    banner(figure, title, f"Order of {ENGINES[outlook.order]}: {stages}", UNCERTAIN if outlook.uncertain else "")
+    banner(figure, title, f"Order of {ENGINES[outlook.order]}: {stages}", " ".join(notes_of(outlook)))
     return figure
 
 

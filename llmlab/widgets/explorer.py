@@ -2,7 +2,7 @@
 
 import base64
 from collections.abc import Awaitable, Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import ipywidgets as w
 
@@ -10,7 +10,7 @@ from llmlab.errors import InputError
 from llmlab.experiments.exploration import ROWS, Exploration, parameters_of, source_of
 from llmlab.experiments.jobs import Job, wait
 from llmlab.experiments.outlook import Outlook
-from llmlab.protocol import Emit, Prompt, Raw
+from llmlab.protocol import Emit, Inspectable, Prompt, Raw
 from llmlab.sampling import stages_of
 from llmlab.settings import OFF, PARAMETERS, Settings
 from llmlab.views.console import watch
@@ -85,7 +85,8 @@ class Explorer(Board):
         return outlook_frame(self._outlook)
 
     def plot(self) -> "Figure":
-        return plot_outlook(self._outlook, self._opening() + self.text)
+        asked = f"user: {self._subject} assistant: " if isinstance(self._subject, str) else self._opening()
+        return plot_outlook(self._outlook, asked + self.text)
 
     def pick(self, token: int | str) -> None:
         """Go on with this token: its text, or its id."""
@@ -105,7 +106,7 @@ class Explorer(Board):
     def start(self, text: str, *, chat: bool = False) -> None:
         """Begin again from another prompt, keeping the settings."""
         self._step(lambda emit: self._begin(text if chat else Raw(text), emit))
-        self.prompt.value = text
+        self.prompt.value, self.chat.value = text, chat
 
     def hand_over(self) -> None:
         """Give the lab these sampling parameters. Its max_tokens, stop and seed stay."""
@@ -114,6 +115,8 @@ class Explorer(Board):
             # A profile may fill in a parameter that is merely not set, and here that meant off.
             setattr(self._lab.settings, name, OFF if stored is None and name != "temperature" else stored)
         self.messages.say("The lab now has these settings.")
+        if self.order != _order_of(self._lab):
+            self.messages.say("The order of stages is not a setting: the lab's engine keeps its own.")
 
     def snapshot(self) -> dict[str, Any]:
         from llmlab.views.figures import png
@@ -130,7 +133,7 @@ class Explorer(Board):
         self.messages = Messages()
         self.prompt = w.Textarea(self._subject if isinstance(self._subject, str) else self._opening(), rows=1)
         self.chat = w.Checkbox(isinstance(self._subject, str), description="As chat", indent=False)
-        self.chat.observe(lambda _: self._safely(self._restart), "value")
+        self.chat.observe(self._on_chat, "value")
         self.order_choice = w.Dropdown(options=[(label, name) for name, label in ENGINES.items()], value=self.order)
         self.order_choice.observe(lambda change: setattr(self, "order", change.new), "value")
         self.so_far, self.bars = w.HTML(), w.HTML()
@@ -147,9 +150,9 @@ class Explorer(Board):
         return [
             w.HTML(render("explorer/style"), layout={"display": "none"}),
             start,
-            self.so_far,
+            styled(row(self.so_far, self.back_button, self.sample_button), "writing"),
             columns(
-                [chart, row(self.sample_button, self.back_button)],
+                [chart],
                 [self.controls, row(field("Order of stages", self.order_choice), self.hand_over_button)],
             ),
             self.messages,
@@ -159,7 +162,7 @@ class Explorer(Board):
         return button(label, lambda: self._safely(action), tooltip=tooltip)
 
     def _picker(self, index: int) -> Callable[[], None]:
-        return lambda: self.pick(self._outlook.bars[index].token_id)
+        return lambda: self.pick(cast(int, self._outlook.bars[index].token_id))
 
     def _safely(self, action: Callable[[], object]) -> None:
         self.messages.clear()
@@ -179,6 +182,11 @@ class Explorer(Board):
 
     def _opening(self) -> str:
         return self._subject.text if isinstance(self._subject, Raw) else ""
+
+    def _on_chat(self, change: Any) -> None:
+        if change.new != isinstance(self._subject, str):
+            self._safely(self._restart)
+            self.chat.value = isinstance(self._subject, str)  # the old value again, if that failed
 
     def _on_setting(self, name: str) -> None:
         self.messages.clear()
@@ -219,4 +227,4 @@ def _order_of(lab: "Lab") -> str:
     profile = lab.client.target.profile
     if profile.engine == "http":
         return profile.name if profile.name in ENGINES else "transformers"
-    return str(lab.client.dispatcher.backend.order)
+    return cast(Inspectable, lab.client.dispatcher.backend).order

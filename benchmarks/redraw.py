@@ -1,0 +1,85 @@
+"""A slider's move in the explorer, against redrawing a matplotlib bar chart of the same distribution.
+
+Each move is timed in the kernel, from the slider's new value to finished HTML or PNG. It includes the sampler's pass
+over the whole vocabulary on both sides, and the browser's painting on neither.
+"""
+
+import io
+import itertools
+import statistics
+import time
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from llmlab import Lab
+
+MOVES = 30
+DRAGS = {
+    "temperature": ("temperature", {}),
+    "top_p": ("top_p", {}),
+    "temperature, top_k and top_p on": ("temperature", {"top_k": 50, "top_p": 0.9}),
+}
+
+
+def chart(rows):
+    """The figure that a notebook would make under `interact`."""
+    figure = Figure()
+    ax, places = figure.subplots(), np.arange(len(rows))
+    ax.barh(places - 0.2, [row.raw for row in rows], 0.4)
+    final = ax.barh(places + 0.2, [row.final for row in rows], 0.4)
+    ax.set_yticks(places, [repr(row.text) for row in rows], parse_math=False)
+    ax.set_xlim(0, 1)
+    return figure, final
+
+
+def median_ms(move, values):
+    times = []
+    for value in itertools.islice(itertools.cycle(values), MOVES):
+        began = time.perf_counter()
+        move(value)
+        times.append(time.perf_counter() - began)
+    return 1000 * statistics.median(times)
+
+
+def measure(lab, parameter, held):
+    explorer = lab.explore("Once upon a time, there was a", **held)
+    slider, pages = explorer.controls[parameter].slider, set()
+    values = slider.options[len(slider.options) // 4 :: 7]
+    kept_figure, kept_bars = chart(explorer.outlook.rows)
+    # The charts get the same numbers from an explorer that has no widget to update.
+    twin = lab.explore("Once upon a time, there was a", **held)
+    twin.close()
+
+    def rows_at(value):
+        setattr(twin.settings, parameter, value)
+        return twin.exploration.outlook().rows
+
+    def drag(value):
+        slider.value = value
+        pages.add(explorer.bars.value)
+
+    def redraw(value):
+        chart(rows_at(value))[0].savefig(io.BytesIO(), format="png")
+
+    def update(value):
+        for bar, row in zip(kept_bars, rows_at(value), strict=True):
+            bar.set_width(row.final)
+        kept_figure.savefig(io.BytesIO(), format="png")
+
+    timings = [median_ms(move, values) for move in (drag, redraw, update)]
+    if len(pages) < len(values):
+        raise SystemExit("Some moves did not change the bars, so the timing means nothing.")
+    return timings
+
+
+def main():
+    lab = Lab(store=False)
+    print(f"{'median ms per move':34}{'llmlab':>8}{'redrawn chart':>16}{'ratio':>8}{'kept figure':>14}{'ratio':>8}")
+    for name, (parameter, held) in DRAGS.items():
+        ours, redrawn, kept = measure(lab, parameter, held)
+        print(f"{name:34}{ours:8.2f}{redrawn:16.1f}{redrawn / ours:7.0f}x{kept:14.1f}{kept / ours:7.0f}x")
+
+
+if __name__ == "__main__":
+    main()
