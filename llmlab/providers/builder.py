@@ -55,8 +55,8 @@ def _what_to_say(target: Target, prompt: Prompt, options: Options) -> dict[str, 
     if isinstance(prompt, Raw):
         if not target.profile.completions:
             raise InputError(
-                f"{target.profile.name} has no /completions, so it can't continue raw text. Give a plain prompt, "
-                "or use local, http, llamacpp, vllm, ollama or lmstudio."
+                f"{target.profile.name} has no /completions that continues raw text. Give a plain prompt, "
+                "or use local, http, llamacpp, vllm or lmstudio."
             )
         if options.system or options.tools:
             raise InputError("A raw prompt has no chat template, so it can't have a system prompt or tools.")

@@ -228,4 +228,4 @@ def _validated(table: Mapping[str, Any]) -> Profile:
         if first["type"] == "extra_forbidden":
             kind = Profile if len(place) == 1 else ModelRule if place[0] == "models" else Rule
             problem = f"no such key. {suggest(place[-1], [*kind.model_fields, *(field_names() * (kind is Profile))])}"
-        raise InputError(f"{'.'.join(place) or 'the profile'}: {problem}") from None
+        raise InputError(f"{'.'.join(place)}: {problem}" if place else problem) from None

@@ -199,7 +199,7 @@ def test_a_value_out_of_range_is_an_error_before_sending(stub, profile, name, hi
 def test_raw_text_goes_to_completions_or_is_refused(stub, profile):
     lab = Lab(f"{profile}/m", base_url=stub.url, store=False)
     stub.reply = lambda body: " a time"
-    if profile in ("http", "llamacpp", "vllm", "ollama", "lmstudio"):
+    if profile in ("http", "llamacpp", "vllm", "lmstudio"):
         assert lab.ask(raw("Once upon")).text == " a time"
         assert (stub.requests[-1].path, stub.bodies[0]["prompt"]) == ("/v1/completions", "Once upon")
     else:
