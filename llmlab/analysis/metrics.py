@@ -33,6 +33,7 @@ class Metric:
     windowed: bool = False  # it reads only the common length window
     in_logs: bool = False  # `measure` gives its logarithm, so values are compared by their ratio
     log_axis: bool = False
+    less_is_better: bool = False
     missing: str = "no row has a reply"  # why a run may have no figure for it
 
     def of(self, samples: Samples) -> Floats:
@@ -46,9 +47,18 @@ def _column(name: str) -> Callable[[Samples], Floats]:
 
 
 def _token_limit(samples: Samples) -> Floats:
-    limit = np.full(len(samples.labels), np.nan)
-    np.fmax.at(limit, samples.group, samples.numbers("completion_tokens"))
-    return np.where(samples.count(samples.cut) > 0, limit, np.inf)
+    return np.where(samples.count(samples.cut) > 0, samples.largest(samples.numbers("completion_tokens")), np.inf)
+
+
+def _kept_limit(samples: Samples) -> Floats:
+    """top_k or the vocabulary, whose size shows at a value where nothing cuts it."""
+    sent = pd.DataFrame(list(samples.frame["sent"]), columns=["top_k", "top_p", "min_p"], dtype=float)
+    top_k = samples.largest(sent["top_k"].where(sent["top_k"] > 0).to_numpy())
+    by_mass = samples.count(((sent["top_p"] < 1) | (sent["min_p"] > 0)).to_numpy()) > 0
+    seen = samples.largest(samples.numbers("kept"))
+    whole = seen[~by_mass & np.isnan(top_k) & ~samples.greedy]
+    vocabulary = np.nan_to_num(np.fmax.reduce(whole, initial=np.nan), nan=np.inf)
+    return np.asarray(np.fmax(seen, np.fmin(top_k, vocabulary)))
 
 
 def _diversity(samples: Samples) -> Floats:
@@ -128,6 +138,7 @@ METRICS = {
             unit="share of word triples reused",
             measure=_repetition,
             scale=SHARE,
+            less_is_better=True,
             windowed=True,
         ),
         Metric(
@@ -150,8 +161,16 @@ METRICS = {
             unit="share of replies",
             measure=lambda samples: np.where(samples.answered, samples.cut, np.nan),
             scale=RATE,
+            less_is_better=True,
         ),
-        Metric(name="end_loop", title="Ends in a loop", unit="share of replies", measure=_end_loop, scale=RATE),
+        Metric(
+            name="end_loop",
+            title="Ends in a loop",
+            unit="share of replies",
+            measure=_end_loop,
+            scale=RATE,
+            less_is_better=True,
+        ),
         Metric(
             name="unique_share",
             title="Unique replies",
@@ -196,6 +215,7 @@ METRICS = {
             measure=_log_perplexity,
             scale=Scale(reach=(0.25, 0.5)),
             in_logs=True,
+            less_is_better=True,
             log_axis=True,
             missing="it needs logprobs from before temperature and truncation, such as the embedded model gives",
         ),
@@ -208,6 +228,7 @@ METRICS = {
             unit="tokens left to draw from",
             measure=_column("kept"),
             scale=Scale(1),
+            ceiling=_kept_limit,
             log_axis=True,
             missing=_NOT_INSPECTED,
         ),
@@ -216,6 +237,7 @@ METRICS = {
             title="Token usage",
             unit="tokens per request",
             measure=_column("total_tokens"),
+            less_is_better=True,
             missing=_NO_USAGE,
         ),
         Metric(
@@ -223,9 +245,16 @@ METRICS = {
             title="Cost",
             unit="US dollars per reply",
             measure=_column("cost"),
+            less_is_better=True,
             missing="the model's price or its usage is unknown; pass prices= to Lab",
         ),
-        Metric(name="latency", title="Latency", unit="seconds per request", measure=_column("latency_s")),
+        Metric(
+            name="latency",
+            title="Latency",
+            unit="seconds per request",
+            measure=_column("latency_s"),
+            less_is_better=True,
+        ),
     )
 }
 

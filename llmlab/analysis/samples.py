@@ -97,6 +97,12 @@ class Samples:
         """How many rows of each group are flagged."""
         return np.bincount(self.group[flags], minlength=len(self.labels))
 
+    def largest(self, values: Floats) -> Floats:
+        """Each group's largest value, or NaN."""
+        largest = np.full(len(self.labels), np.nan)
+        np.fmax.at(largest, self.group, values)
+        return largest
+
     def take(self, rows: Ints, group: Ints | None = None, groups: int = 0) -> "Samples":
         """Some of the rows, perhaps grouped anew, measured over the same windows."""
         part = Samples(self.frame.iloc[rows], self.labels)

@@ -186,10 +186,10 @@ def _folded(text: str) -> str:
 
 
 def _contains(reply: str, answer: str) -> bool:
-    """Whether the answer is there as whole words, so that 4 is not found in 42 or in 4.5."""
+    """Whether the answer is there as whole words, so that 4 is not found in 42, 4.5 or -4."""
     before = rf"(?<!{_LETTER})" if re.match(_LETTER, answer) else ""
     after = rf"(?!{_LETTER})" if re.match(_LETTER, answer[-1]) else ""
-    before += r"(?<!\d[.,])" if answer[0].isdigit() else ""
+    before += rf"(?<!\d[.,])(?<!(?<!{_LETTER})-)" if answer[0].isdigit() else ""
     after += r"(?![.,]\d)" if answer[-1].isdigit() else ""
     return re.search(before + re.escape(answer) + after, reply) is not None
 

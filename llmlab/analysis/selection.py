@@ -20,9 +20,11 @@ class Choice:
     ties: list[str]
     beaten: list[str]
     held_out: float
+    minimize: bool
 
 
-def choose(samples: Samples, metric: Metric, *, minimize: bool = False, over: str = "samples") -> Choice:
+def choose(samples: Samples, metric: Metric, *, minimize: bool | None = None, over: str = "samples") -> Choice:
+    minimize = metric.less_is_better if minimize is None else minimize
     points = curve(samples, metric, over)
     winner = _winner(points, minimize)
     if winner is None:
@@ -35,7 +37,8 @@ def choose(samples: Samples, metric: Metric, *, minimize: bool = False, over: st
     lead = np.log(measured["ratio"]) if metric.in_logs else measured["difference"]
     beaten = (measured["verdict"] == DIFFERS) & ((lead > 0) == minimize)
     ties, losers = (measured["label"][flags].tolist() for flags in (~beaten, beaten))
-    return Choice(samples.labels[winner], points, gaps, ties, losers, _held_out(samples, metric, minimize, over))
+    held_out = _held_out(samples, metric, minimize, over)
+    return Choice(samples.labels[winner], points, gaps, ties, losers, held_out, minimize)
 
 
 def _winner(points: pd.DataFrame, minimize: bool) -> int | None:

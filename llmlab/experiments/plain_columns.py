@@ -32,22 +32,27 @@ def plain_values(column: "pd.Series[Any]") -> list[Any]:
     return values
 
 
+def written_out(frame: pd.DataFrame) -> dict[str, "pd.Series[Any]"]:
+    """The user's columns that hold what JSON can't, such as a `datetime.date`, with those values as text."""
+    changed = {}
+    for name, column in frame.items():
+        if name not in COLUMNS and column.dtype.kind not in _JSON_TYPES:
+            values = plain_values(column)
+            if not all(map(_is_json, values)):
+                texts = [value if _is_json(value) else str(value) for value in values]
+                changed[str(name)] = pd.Series(texts, index=frame.index, dtype=object)
+    return changed
+
+
 def as_json(value: object) -> str:
     return _ENCODER.encode(value)
 
 
 def dtype_name(column: "pd.Series[Any]") -> DtypeName:
-    """The name that brings a column's dtype back. A column that would not come back the same is refused."""
+    """The name that brings a column's dtype back."""
     if isinstance(column.dtype, pd.CategoricalDtype):
         categories = pd.Series(column.dtype.categories, name=column.name)
         return {"of": dtype_name(categories), "categories": plain_values(categories), "ordered": column.dtype.ordered}
-    if column.dtype.kind not in _JSON_TYPES and column.name not in COLUMNS:
-        for value in plain_values(column):
-            if not _is_json(value):
-                raise InputError(
-                    f"the column {column.name!r} holds {value!r:.60}, which would not come back the same. "
-                    "Convert the column first, for example with .astype(str)."
-                )
     return str(column.dtype)
 
 

@@ -48,7 +48,7 @@ def read_prompts(
     raw: bool = False,
     header: bool = True,
     separator: str | None = None,
-    encoding: str = "utf-8",
+    encoding: str = "utf-8-sig",
 ) -> "pd.DataFrame":
     """Read a txt, CSV, TSV, JSON, JSON Lines or xlsx file: `prompt`, any `id`, `system` and `expected`, then the rest.
 
@@ -58,6 +58,10 @@ def read_prompts(
     try:
         if column is not None and template is not None:
             raise InputError("column= and template= both say where the prompt is. Give one.")
+        if not isinstance(header, bool):  # in pandas, header=0 means the opposite of False
+            raise InputError(
+                f"header can't be {header!r}: it is True or False. The header's row is found by its names."
+            )
         named = _fields(template) if template is not None else [] if column is None else [str(column)]
         wanted = Wanted(named or PROMPT_NAMES, bool(named), header)
         records = _read(Path(path).expanduser(), wanted, sheet, separator, encoding)
@@ -95,18 +99,10 @@ def _read(path: Path, wanted: Wanted, sheet: str | int | None, separator: str | 
 
 
 def _text(path: Path, encoding: str) -> str:
-    fix = 'Save it as UTF-8, or name its encoding: encoding="cp1252", "utf-16" or "gb18030", for example.'
-    data = path.read_bytes()
     try:
-        text = data.decode(encoding).removeprefix("\ufeff")
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"line {line} is not {encoding} text (byte 0x{data[error.start]:02x}). {fix}") from None
-    except LookupError:
-        raise InputError(f"there is no text encoding called {encoding!r}. {fix}") from None
-    if "\0" in text:
-        raise InputError(f"it holds NUL characters, so it is not {encoding} text. {fix}")
-    return text
+        return path.read_bytes().decode(encoding)
+    except (UnicodeDecodeError, LookupError) as error:
+        raise InputError(f'{error}. Save it as UTF-8, or name its encoding, such as encoding="cp1252".') from None
 
 
 def _unfenced(text: str) -> str:
@@ -202,6 +198,8 @@ def _prompt(record: Record, sources: dict[str, str], template: str | None, raw: 
         return prompt
     if type(prompt) is not int and not isinstance(prompt, str):
         raise InputError(f"the prompt in {place} is {_as_text(prompt)[:60]}, not text. Put it in quotation marks.")
+    if template is None and "messages" in map(spelling, sources.values()) and re.match(r"\s*\[\s*\{", str(prompt)):
+        raise InputError(f"{place} has a conversation written out as text. Put it in a .jsonl file, as a list.")
     return Raw(str(prompt)) if raw else str(prompt)
 
 

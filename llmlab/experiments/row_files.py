@@ -19,6 +19,7 @@ from llmlab.experiments.plain_columns import (
     plain_rows,
     plain_values,
     typed_column,
+    written_out,
 )
 from llmlab.experiments.spreadsheets import write_csv, write_xlsx
 from llmlab.protocol import COLUMNS, RunInfo
@@ -34,6 +35,9 @@ Description = dict[str, Any]
 
 def save_rows(frame: pd.DataFrame, info: RunInfo, path: str | PathLike[str]) -> None:
     """Write the format that the name ends in. The file appears whole or not at all."""
+    if changed := written_out(frame):
+        note = f"Dates and other Python objects were saved as text, in: {', '.join(changed)}."
+        frame, info = frame.assign(**changed), replace(info, notes=[*info.notes, note])
     writers: dict[str, Callable[[Path], None]] = {
         ".jsonl": lambda draft: _write_lines(frame, info, draft),
         ".parquet": lambda draft: _write_parquet(frame, info, draft),
@@ -105,7 +109,7 @@ def _read_lines(path: Path) -> tuple[pd.DataFrame, Description]:
     with path.open(encoding="utf-8-sig") as file:
         for number, line in enumerate(file, start=1):
             try:
-                row = json.loads(line.lstrip("\ufeff")) if line.strip() else {}
+                row = json.loads(line) if line.strip() else {}
             except json.JSONDecodeError as error:
                 raise InputError(
                     f"line {number} is not a whole row of JSON ({error.msg}). Mend or delete it."

@@ -23,6 +23,12 @@ from llmlab.experiments.tables import (
 
 MAX_UNPACKED_BYTES = 250_000_000
 
+_FILLED_CELL = re.compile(rb'\br="([A-Z]{1,3})(\d{1,7})"[^<>/]*>')
+# openpyxl saves no result, and XlsxWriter saves 0 and asks for a recalculation. Under t="str", empty text is a result.
+_FORMULA = re.compile(
+    rb'(?P<tag><c r="(?P<cell>\w+)"[^<>/]*>)\s*<f\b[^<>]*(?:/>|>[^<]*</f>)\s*(?:<v\b[^<>/]*>(?P<result>[^<]*))?'
+)
+
 
 class ErrorCell(str):
     """A formula's failure, such as #N/A."""
@@ -32,7 +38,7 @@ def sheet_records(path: Path, wanted: Wanted, sheet: str | int | None) -> list[R
     from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
     try:
-        _refuse_oversize(path)
+        _refuse_unreadable(path)
         with CalamineWorkbook.from_path(path) as book:
             worksheets = [entry for entry in book.sheets_metadata if entry.typ == SheetTypeEnum.WorkSheet]
             names = [entry.name for entry in worksheets if entry.visible == SheetVisibleEnum.Visible]
@@ -87,14 +93,23 @@ def _cell_text(value: Any) -> str:
     return ErrorCell(value.value)
 
 
-def _refuse_oversize(path: Path) -> None:
-    """The reader fills a sheet's whole rectangle, so one far-off cell could take all the memory and the kernel."""
+def _refuse_unreadable(path: Path) -> None:
+    """The reader fills a sheet's whole rectangle, however large, and takes a formula with no result for a blank."""
     with zipfile.ZipFile(path) as archive:
         if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
             raise InputError(f"it unpacks to over {MAX_UNPACKED_BYTES // 10**6} MB. Split it into smaller files.")
-        for name in archive.namelist():
-            if "worksheets/" in name:
-                refuse_cells(_area(re.finditer(rb'\br="([A-Z]{1,3})(\d{1,7})"[^<>/]*>', archive.read(name))))
+        names = archive.namelist()
+        stale = "xl/workbook.xml" in names and b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
+        for xml in (archive.read(name) for name in names if "worksheets/" in name):
+            refuse_cells(_area(_FILLED_CELL.finditer(xml)))
+            for formula in _FORMULA.finditer(xml):
+                if (not formula["result"] and b't="str"' not in formula["tag"]) or (
+                    stale and formula["result"] == b"0"
+                ):
+                    raise InputError(
+                        f"the formula in cell {formula['cell'].decode()} has never been worked out, as happens when a "
+                        "program writes the file. Open it in a spreadsheet, recalculate and save it."
+                    )
 
 
 def _area(filled_cells: Iterable[re.Match[bytes]]) -> int:

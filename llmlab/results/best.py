@@ -44,13 +44,15 @@ class Best:
         return render("analysis/result", title=self.headline, lines=self.reasons, table=table, notes=self.notes)
 
 
-def best(frame: pd.DataFrame, info: RunInfo, metric: str, *, minimize: bool = False, over: str = "samples") -> Best:
-    """The value with the highest mean `metric`, or the lowest. On a draw, `off` or the neutral value wins."""
+def best(
+    frame: pd.DataFrame, info: RunInfo, metric: str, *, minimize: bool | None = None, over: str = "samples"
+) -> Best:
+    """The value with the highest mean `metric`, or the lowest for a cost. On a draw, `off` or the neutral one wins."""
     samples = Samples(frame, info.labels)
     chosen = require(samples, metric, over)
     choice = choose(samples, chosen, minimize=minimize, over=over)
     point = choice.points.loc[choice.label].to_dict()
-    headline, reasons = advice(choice, chosen, info, minimize=minimize, over=over)
+    headline, reasons = advice(choice, chosen, info, over=over)
     return Best(
         parameter=info.parameter,
         metric=metric,

@@ -129,7 +129,7 @@ class Chat:
         return f"<Chat with {self.client.name}: {len(self.messages)} messages>"
 
     def _repr_html_(self) -> str:
-        return transcript_html(self.system, self.turns, self.failed_turn)
+        return transcript_html(self.client.name, self.system, self.turns, self.failed_turn)
 
     def _written(self, role: str, text: str) -> Message:
         if calls := self.waiting:

@@ -9,7 +9,7 @@ from llmlab.protocol import RunInfo
 from llmlab.views.captions import listed, number, span
 
 
-def advice(choice: Choice, metric: Metric, info: RunInfo, *, minimize: bool, over: str) -> tuple[str, list[str]]:
+def advice(choice: Choice, metric: Metric, info: RunInfo, *, over: str) -> tuple[str, list[str]]:
     """A headline, and the sentences that back it."""
     setting, point = f"{info.parameter} = {choice.label}", choice.points.loc[choice.label].to_dict()
     name = metric.name + " (model-labelled)" * (metric.name in info.model_labelled)
@@ -17,7 +17,7 @@ def advice(choice: Choice, metric: Metric, info: RunInfo, *, minimize: bool, ove
     if point["low"] == point["high"]:
         interval = "no chance is involved"
     joint = "joint " * int((choice.points["mean"] == point["mean"]).sum() > 1)
-    rank = f"{joint}{'lowest' if minimize else 'highest'} on {name}"
+    rank = f"{joint}{'lowest' if choice.minimize else 'highest'} on {name}"
     lines = [f"{setting} comes {rank}: {number(point['mean'])} ({interval}, n = {point['n']:,.0f})."]
     if choice.beaten:
         headline = f"Use {setting}"
@@ -30,7 +30,7 @@ def advice(choice: Choice, metric: Metric, info: RunInfo, *, minimize: bool, ove
         )
     if choice.ties:
         headline += f", or {'any of ' * (len(choice.ties) > 1)}{', '.join(choice.ties)}" * bool(choice.beaten)
-        lines.append(f"These samples can't tell it from {listed(choice.ties)}.{_stakes(choice, metric, minimize)}")
+        lines.append(f"These samples can't tell it from {listed(choice.ties)}.{_stakes(choice, metric)}")
     if unmeasured := list(choice.points.index[choice.points["mean"].isna()]):
         lines.append(f"There is no figure for {listed(unmeasured)}, which could be better.")
     if np.isfinite(choice.held_out) and (choice.ties or choice.beaten):
@@ -42,10 +42,10 @@ def advice(choice: Choice, metric: Metric, info: RunInfo, *, minimize: bool, ove
     return headline, [*lines, f"This describes {scope}."]
 
 
-def _stakes(choice: Choice, metric: Metric, minimize: bool) -> str:
+def _stakes(choice: Choice, metric: Metric) -> str:
     """How much a tied value could still lose by."""
     tied = choice.gaps[choice.gaps["label"].isin(choice.ties)]
-    worst = tied["high"].max() if minimize else tied["low"].min()
+    worst = tied["high"].max() if choice.minimize else tied["low"].min()
     if not np.isfinite(worst):
         return " Take more samples to compare them."
     margin = abs(np.log(worst) if metric.in_logs else worst)

@@ -27,7 +27,7 @@ def report_page(
     info: RunInfo,
     *,
     metric: str | None = None,
-    minimize: bool = False,
+    minimize: bool | None = None,
     texts: bool = True,
     over: str = "samples",
 ) -> str:
@@ -66,10 +66,10 @@ def _has_curve(samples: Samples, metric: Metric) -> bool:
 
 
 def _recommendation(
-    samples: Samples, info: RunInfo, metric: Metric, minimize: bool, texts: bool, over: str
+    samples: Samples, info: RunInfo, metric: Metric, minimize: bool | None, texts: bool, over: str
 ) -> dict[str, Any]:
     choice = choose(samples, metric, minimize=minimize, over=over)
-    headline, lines = advice(choice, metric, info, minimize=minimize, over=over)
+    headline, lines = advice(choice, metric, info, over=over)
     settings = settings_at(info, choice.label)
     hidden = bool(settings.stop) and not texts
     return {

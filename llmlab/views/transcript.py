@@ -13,7 +13,7 @@ from llmlab.views.reply import reply_facts
 TURNS_WITH_BODIES = 10
 
 
-def transcript_html(system: str | None, turns: Sequence[Turn], failed: Turn | None = None) -> str:
+def transcript_html(model: str, system: str | None, turns: Sequence[Turn], failed: Turn | None = None) -> str:
     shown = [
         {
             "index": index,
@@ -24,7 +24,7 @@ def transcript_html(system: str | None, turns: Sequence[Turn], failed: Turn | No
         }
         for index, turn in enumerate([*turns, failed] if failed else turns)
     ]
-    return render("transcript", system=system, turns=shown)
+    return render("transcript", model=model, system=system, turns=shown)
 
 
 def _round(exchange: Exchange, with_bodies: bool) -> dict[str, Any]:

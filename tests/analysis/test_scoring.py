@@ -25,7 +25,7 @@ def scores(scorer, *rows):
         ("exact", "北京", ["北京。"], ["北京市"]),
         ("exact", 4.0, ["4", "４"], ["42"]),
         ("exact", ["grey", "gray"], ["Gray"], ["blue"]),
-        ("contains", "4", ["It is 4.", "答案是4个"], ["42", "4.5", "1.4", "4,000"]),
+        ("contains", "4", ["It is 4.", "答案是4个", "3-4", "- 4"], ["42", "It is -4.", "4.5", "1.4", "4,000"]),
         ("contains", "New York", ["in new\nyork!"], ["New Yorker"]),
         ("contains", "北京", ["首都是北京市"], ["南京"]),
         ("contains", "C++", ["Use C++."], ["Use C."]),

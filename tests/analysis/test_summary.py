@@ -191,3 +191,10 @@ def test_mistakes_are_named():
         summarize(frame, over="prompts")
     with pytest.raises(InputError, match="over can't be 'rows'"):
         summarize(frame, over="rows")
+
+
+def test_the_kept_band_stops_at_top_k_and_at_the_vocabulary():
+    sent = {"1": {"top_k": 40}, "2": {"top_k": 0, "top_p": 1}, "3": {"top_p": 0.99}}
+    kept = {"1": [40] * 4, "2": [1000] * 4, "3": [990, 700, 980, 995]}
+    table = summary(lambda label, _, n: {"sent": sent[label], "kept": kept[label][n]}, "kept", labels=list(sent))
+    assert table["kept_high"].tolist() == [40, 1000, 1000]

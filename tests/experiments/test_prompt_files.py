@@ -5,6 +5,7 @@ import json
 import openpyxl
 import pandas as pd
 import pytest
+import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -170,9 +171,10 @@ def test_a_template_over_lines_of_text(read):
         ("a.csv", "body\nx\n", {"template": "{{body}}"}, "names no column"),
         ("a.csv", "body\nx\n", {"template": "{body}", "column": "body"}, "Give one"),
         ("a.csv", "prompt\n", {}, "no prompts"),
-        ("a.csv", "prompt\ncafé".encode("cp1252"), {}, "line 2 is not utf-8.*encoding="),
-        ("a.txt", "text".encode("utf-16-le"), {}, "NUL.*encoding="),
-        ("a.txt", "x", {"encoding": "klingon"}, "no text encoding"),
+        ("a.csv", "prompt\ncafé".encode("cp1252"), {}, "can't decode.*encoding="),
+        ("a.csv", "prompt\na\n", {"header": 0}, "True or False"),
+        ("a.csv", "messages\n\"[{'role': 'user', 'content': 'a'}]\"\n", {}, "row 2 has a conversation"),
+        ("a.txt", "x", {"encoding": "klingon"}, "unknown encoding"),
         ("a.txt", "x", {"sheet": "One"}, "only an xlsx"),
         ("a.jsonl", '{"prompt": "a"}\n\n{"prompt": "b",}\n', {}, "line 3 is not valid JSON"),
         ("a.jsonl", '{"prompt": "a"}\n{"prompt": "b", "prompt": "c"}\n', {}, "line 2.*'prompt' twice"),
@@ -234,6 +236,24 @@ def test_sheets(workbook):
 def test_a_failed_formula_is_not_a_prompt(workbook):
     with pytest.raises(InputError, match="row 3 has the formula error #N/A"):
         read_prompts(workbook(One=[["prompt"], ["a"], ["#N/A"]]))
+
+
+def test_a_formula_with_no_saved_result_is_not_skipped(workbook):
+    with pytest.raises(InputError, match="cell A3 has never been worked out"):
+        read_prompts(workbook(One=[["prompt"], ["a"], ['=A2&"?"']]))
+
+
+def test_a_formula_gives_its_saved_result_but_not_a_placeholder(tmp_path):
+    def with_result(*result):
+        with xlsxwriter.Workbook(tmp_path / "book.xlsx") as book:
+            sheet = book.add_worksheet()
+            sheet.write_column("A1", ["prompt", "a"])
+            sheet.write_formula("A3", '=A2&"?"', None, *result)
+        return list(read_prompts(tmp_path / "book.xlsx").prompt)
+
+    assert with_result("a?") == ["a", "a?"]
+    with pytest.raises(InputError, match="cell A3"):
+        with_result()
 
 
 def test_a_stray_far_off_cell_is_refused_before_the_sheet_is_laid_out(workbook):

@@ -142,11 +142,25 @@ def test_foreign_and_cut_parquet(tmp_path):
         load_rows(path)
 
 
+@lossless
+def test_a_column_of_python_objects_is_saved_as_text_with_a_note(tmp_path, suffix):
+    frame = rows_with(["a", "b"]).assign(day=[datetime.date(2024, 3, 1), None], band=pd.cut([1, 3], [0, 2, 4]))
+    save_rows(frame, INFO, tmp_path / f"rows{suffix}")
+    loaded, info = load_rows(tmp_path / f"rows{suffix}")
+    assert loaded[["day", "band"]].to_dict("list") == {"day": ["2024-03-01", None], "band": ["(0, 2]", "(2, 4]"]}
+    assert info.notes[-1].endswith("saved as text, in: day, band.")
+
+
+def test_a_date_goes_into_a_spreadsheet_with_no_quotation_marks(tmp_path):
+    save_rows(rows_with(["a"]).assign(day=[datetime.date(2024, 3, 1)]), INFO, tmp_path / "rows.csv")
+    assert pd.read_csv(tmp_path / "rows.csv")["day"][0] == "2024-03-01"
+
+
 def test_a_failed_save_leaves_the_old_file_alone(tmp_path):
     path = tmp_path / "rows.jsonl"
     path.write_text("old", encoding="utf-8")
-    with pytest.raises(InputError, match=r"'day'.*astype"):
-        save_rows(rows_with(["a"]).assign(day=[datetime.date(2024, 3, 1)]), INFO, path)
+    with pytest.raises(InputError, match="name of its own"):
+        save_rows(rows_with(["a"]).assign(llmlab=1), INFO, path)
     with pytest.raises(InputError, match="must end in"):
         save_rows(rows_with(["a"]), INFO, tmp_path / "rows.json")
     assert (list(tmp_path.iterdir()), path.read_text(encoding="utf-8")) == ([path], "old")

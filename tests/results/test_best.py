@@ -75,3 +75,9 @@ def test_a_metric_with_no_interval_picks_no_winner():
     run = sweep(story)
     with pytest.raises(InputError, match="no interval"):
         best(run.frame, run.info, "self_bleu")
+
+
+def test_the_best_cost_is_the_lowest_unless_asked_otherwise():
+    run = sweep(lambda label, *_: {"cost": float(label)}, ["0.5", "2"])
+    assert "lowest on cost" in str(found := best(run.frame, run.info, "cost"))
+    assert (found.value, best(run.frame, run.info, "cost", minimize=False).value) == (0.5, 2)

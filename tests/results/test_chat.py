@@ -262,6 +262,14 @@ def test_a_conversation_is_a_sweeps_prompt_and_a_sweep_runs_no_tool(lab, stub, t
     assert (stub.bodies[-1]["messages"], ports) == (chat.messages, [])
 
 
+def test_a_chat_names_and_keeps_its_model(lab, stub):
+    chat, name = lab.chat(), lab.name
+    lab.use("http/other", base_url=stub.url)
+    chat.say("a")
+    assert stub.bodies[-1]["model"] != "other"
+    assert f"Chat with {name}" in chat._repr_html_()
+
+
 def test_the_transcript_shows_text_as_text(lab, stub):
     markup = "<img src=x>"
     stub.reply = in_turn(saying(markup, (markup, markup)), saying(markup, finish_reason="length"))
