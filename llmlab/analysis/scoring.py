@@ -21,7 +21,7 @@ from llmlab.experiments.schemas import is_model, parse_json, schema_checker
 from llmlab.protocol import COLUMNS
 from llmlab.settings.catalogue import suggest
 
-_TAKEN = {*COLUMNS, *METRICS, "expected", "n", "failed", "empty", "all", "finish_reasons"}
+_TAKEN = {*COLUMNS, *METRICS, "expected", "n", "failed", "empty", "all", "run", "finish_reasons"}
 _LONGEST_NUMBER = 1000  # a model can loop on digits past what Python will parse
 _LETTER = rf"[^\W{UNSPACED}]"
 _NUMBER = re.compile(
@@ -59,6 +59,7 @@ def apply_scorers(frame: pd.DataFrame, scorers: Mapping[str, Scorer]) -> tuple[p
     """A copy of the frame with a column per scorer, and notes on those that raised. Failed rows are not scored."""
     for name, scorer in scorers.items():
         _check(name, scorer, frame)
+        _check_name(name, {*METRICS, *frame.select_dtypes(float).columns.difference(list(COLUMNS)), *scorers})
     samples, notes = Samples(frame), []
     for name, scorer in scorers.items():
         rows, column = frame[samples.answered], np.full(len(frame), np.nan)
@@ -142,6 +143,15 @@ def _check(name: str, scorer: object, frame: pd.DataFrame) -> None:
             f"matches() needs the right answers in a column {scorer.column!r}, which the prompts didn't have. "
             "Add it to them, or name another with column=."
         )
+
+
+def _check_name(name: str, others: set[str]) -> None:
+    """In a summary, a score called `right_low` would replace the lower end of the interval of `right`."""
+    for end in ("_low", "_high", "_n"):
+        if clash := {name + end, name.removesuffix(end)} & others - {name}:
+            raise InputError(
+                f"A score can't be called {name!r} beside {clash.pop()!r}: their summary columns would clash."
+            )
 
 
 def _score_rows(rows: pd.DataFrame, scorer: Callable[[Any], object]) -> tuple[Floats, dict[int, str]]:

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.transforms import ScaledTranslation
 
+from llmlab.errors import InputError
 from llmlab.views.html import visible
 
 # Okabe and Ito's colours, which stay apart under each common kind of colour blindness.
@@ -64,6 +65,8 @@ def styled(ax: Axes | None, *, width: float = 8, height: float = 5.2) -> Axes:
     """The user's axes, or new ones, ready to draw on."""
     if ax is None:
         return panels(1, 1, width, height)[1][0]
+    if not isinstance(ax, Axes):
+        raise InputError(f"ax must be one matplotlib Axes, such as axes[0], not a {type(ax).__name__}.")
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color("#999999")
     ax.tick_params(which="both", labelsize=TEXT, color="#999999")

@@ -133,3 +133,10 @@ def test_bad_arguments_are_refused():
         matches("number", tolerance=-1)
     with pytest.raises(InputError, match="A schema is"):
         valid_json("object")
+
+
+def test_a_score_cannot_take_the_place_of_an_interval():
+    for names in (["ok", "ok_low"], ["diversity_n"]):
+        with pytest.raises(InputError, match="would clash"):
+            apply_scorers(frame_of("a"), dict.fromkeys(names, bool))
+    assert apply_scorers(frame_of("a"), {"too_high": bool})[0]["too_high"][0] == 1

@@ -174,3 +174,9 @@ def test_what_cannot_be_drawn_is_explained():
             plot(run, what)
     with pytest.raises(InputError, match="name one thing"):
         plot(run, ax=Figure().subplots())
+
+
+def test_a_whole_array_of_axes_is_explained():
+    run = sweep(story)
+    with pytest.raises(InputError, match="one matplotlib Axes"):
+        plot_run(run.frame, run.info, "length", ax=Figure().subplots(1, 2))
