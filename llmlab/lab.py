@@ -16,7 +16,7 @@ from llmlab.experiments.turn import answer
 from llmlab.protocol import Emit, Options, Prompt
 from llmlab.results.preview import Preview
 from llmlab.results.reply import Reply, Stream
-from llmlab.settings import PARAMETERS, Settings
+from llmlab.settings import PARAMETERS, Settings, sweepable
 from llmlab.views.console import watch
 
 if TYPE_CHECKING:  # these bring pandas, matplotlib or ipywidgets, which a single ask does without
@@ -61,12 +61,14 @@ class Lab:
         tokenizer: Any = None,
         share: bool = True,
     ) -> None:
+        if not isinstance(store, str | PathLike | bool | None) or store == "":
+            raise InputError(f"store can't be {store!r:.80}: give a file's path, or False to keep nothing.")
         self._settings = Settings() if settings is None else _as_settings(settings)
         self.last_run: Run | None = None
         self._observers: list[Callable[[], None]] = []
         # What stays when `use` moves to another model. The rest describes one server, and a key is for it alone.
         self._anywhere: dict[str, Any] = {
-            "store": None if store in (False, None) else Store(None if store is True else store),  # type: ignore[arg-type]
+            "store": Store(None if store is True else store) if store else None,
             "budget": budget,
             "concurrency": concurrency,
             "timeout": timeout,
@@ -82,6 +84,8 @@ class Lab:
         }
         this_model: dict[str, Any] = {"prices": prices, "fallback": fallback, "context": context}
         self.client = connect(model, tokenizer=tokenizer, **this_model, **self._here, **self._anywhere)
+        if order and self.client.target.url is not None:
+            raise InputError("order= is for a local model. A server applies the sampler's stages in its own order.")
 
     @property
     def settings(self) -> Settings:
@@ -106,7 +110,7 @@ class Lab:
 
     def use(self, model: str, *, base_url: str | None = None) -> None:
         """Move to another model. A key, headers and a profile follow only if the provider and the URL stay."""
-        same_server = model.partition("/")[0] == self.provider and base_url in (None, self.client.target.url)
+        same_server = str(model).partition("/")[0] == self.provider and base_url in (None, self.client.target.url)
         here = self._here if same_server else {"base_url": base_url}
         prices = {name: price for name, price in self.client.prices.items() if name and same_server}
         self.client = connect(model, prices=prices, **self._anywhere, **here)
@@ -180,7 +184,7 @@ class Lab:
         from llmlab.results.sensitivity import Sensitivity
 
         base = Design(prompts, "", None, samples, *self._call(keywords))
-        names = [parameters] if isinstance(parameters, str) else parameters or list(PARAMETERS)
+        names = list(PARAMETERS) if parameters is None else _as_names(parameters)
         study = watch(Job(lambda emit: one_at_a_time(self.client, base, names, self._run, emit)), progress=progress)
         return Sensitivity(*study)
 
@@ -191,7 +195,7 @@ class Lab:
 
         async def work(emit: Emit) -> ProbeReport:
             client = await self.client.for_many_requests(emit)
-            names = [parameters] if isinstance(parameters, str) else parameters
+            names = None if parameters is None else _as_names(parameters)
             return ProbeReport(await probe(client, names, emit), client.name)
 
         return watch(Job(work))
@@ -267,7 +271,7 @@ class Lab:
         from llmlab.experiments.plan import Design
         from llmlab.experiments.sweep import Sweep
 
-        if parameter in keywords:
+        if sweepable(parameter).name in keywords:
             raise InputError(f"{parameter} is being swept, so it can't also be held at {keywords[parameter]}.")
         client, design = self.client, Design(prompts, parameter, values, samples, *self._call(keywords))
 
@@ -301,6 +305,14 @@ class Lab:
 
     def __repr__(self) -> str:
         return f"<Lab {self.name}: {self.settings!r}>"
+
+
+def _as_names(parameters: object) -> list[str]:
+    is_many = isinstance(parameters, Iterable) and not isinstance(parameters, str)
+    names: list[Any] = list(parameters) if is_many else [parameters]  # type: ignore[call-overload]
+    if not names:
+        raise InputError("The list of parameters is empty. Name some, or leave it out for all of them.")
+    return names
 
 
 def _as_settings(settings: object) -> Settings:

@@ -1,8 +1,10 @@
 import asyncio
+import pickle
 import subprocess
 import sys
 import threading
 
+import numpy as np
 import pytest
 
 import llmlab
@@ -158,3 +160,58 @@ def test_the_model_comes_from_the_environment_and_a_bad_name_is_explained(monkey
     assert (Lab().provider, Lab().model) == ("openrouter", "meta/llama")
     with pytest.raises(LabError, match="Did you mean 'groq'"):
         Lab("grok/x")
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda lab: lab.ask("a\ud83d"), "half a character"),
+        (lambda lab: lab.ask("a", system="\udce9"), "half a character"),
+        (lambda lab: lab.sweep(["a", llmlab.raw("b\ud83d")], "temperature"), "Prompt 2 has half"),
+        (lambda lab: lab.sweep("a", "temperature", system="\udce9"), "system prompt has half"),
+        (lambda lab: lab.ask([{"role": "user", "content": "a", "weight": np.int64(1)}]), "only JSON data"),
+        (lambda lab: lab.sweep("a", [0, 1]), r"Can't sweep \[0, 1\]"),
+        (lambda lab: lab.sensitivity("a", []), "empty"),
+        (lambda lab: lab.use(5), "model can't be 5"),
+        (lambda lab: Lab(store=5), "store can't be 5"),
+        (lambda lab: Lab(profile=5), "profile can't be 5"),
+        (lambda lab: Settings.load(None), "Can't read settings"),
+        (lambda lab: llmlab.normalize(None), "one JSON object"),
+    ],
+)
+def test_bad_input_is_named_before_anything_is_sent_or_logged(stub, call, message):
+    lab = Lab("http/m", base_url=stub.url)
+    with pytest.raises(LabError, match=message):
+        call(lab)
+    assert not stub.bodies
+    assert lab.history.empty
+
+
+def test_a_study_takes_an_iterator_of_prompts_and_an_array_of_names(stub):
+    study = Lab("http/m", base_url=stub.url).sensitivity(iter("ab"), np.array(["temperature", "top_p"]), samples=2)
+    assert [set(run.frame.prompt) for run in study.runs.values()] == [{"a", "b"}] * 2
+
+
+def test_a_local_order_does_not_keep_a_lab_from_a_server(stub):
+    lab = Lab(order="vllm")
+    lab.use("http/m", base_url=stub.url)
+    assert lab.ask("a").model == "m"
+    lab.use("local")
+    assert lab.client.dispatcher.backend.order == "vllm"
+
+
+def test_a_pickled_run_has_its_rows_and_no_key(stub):
+    run = Lab("http/m", base_url=stub.url, api_key="sk-secret").sweep("a", "temperature", [1], samples=2)
+    pickled = pickle.dumps(run)
+    assert b"sk-secret" not in pickled
+    assert pickle.loads(pickled).frame.equals(run.frame)
+
+
+def test_a_tilde_in_a_path_is_the_home_folder(stub, tmp_path, monkeypatch):
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path))
+    Settings(top_k=5).save("~/mine.json")
+    assert Settings.load("~/mine.json") == Settings.load(tmp_path / "mine.json") == Settings(top_k=5)
+    run = Lab("http/m", base_url=stub.url).sweep("a", "temperature", [1], samples=2)
+    assert run.save("~/rows.jsonl") == tmp_path / "rows.jsonl"
+    assert run.report("~/new/report.html").samefile(tmp_path / "new" / "report.html")

@@ -44,17 +44,21 @@ def parser() -> ArgumentParser:
     runs = command("runs", "list, show or delete stored sweeps", _store)
     runs.add_argument("action", nargs="?", default="list", choices=["list", "show", "delete", "clear-history"])
     runs.add_argument("id", nargs="?", type=int, help="the run to show or delete")
-    runs.add_argument("--out", type=Path, metavar="DIR", help="with show: also write its rows, plot and report there")
+    runs.add_argument("--out", type=_path, metavar="DIR", help="with show: also write its rows, plot and report there")
 
     lessons = command("lessons", "copy the course to a folder and open it")
-    lessons.add_argument("folder", nargs="?", type=Path, default="llmlab-lessons", help="default: %(default)s")
+    lessons.add_argument("folder", nargs="?", type=_path, default="llmlab-lessons", help="default: %(default)s")
     lessons.add_argument("--run", action="store_true", help="execute the lessons headless, to check them")
     lessons.add_argument("--no-open", action="store_true", help="only copy them")
 
     download = command("download", "fetch and prepare a local model ahead of time")
-    download.add_argument("folder", nargs="?", type=Path, help="a folder to share; default: this user's cache")
+    download.add_argument("folder", nargs="?", type=_path, help="a folder to share; default: this user's cache")
     download.add_argument("--model", help="local/MODEL; default: $LLMLAB_MODEL or the embedded model")
     return root
+
+
+def _path(name: str) -> Path:
+    return Path(name).expanduser()  # Windows shells leave ~ as it is
 
 
 def _prompt(command: ArgumentParser) -> None:
@@ -73,7 +77,7 @@ def _sweep(command: ArgumentParser) -> None:
     command.add_argument("--values", help="such as 0,0.5,1 or off,10,50; default: the parameter's grid")
     command.add_argument("--samples", default=8, help="per prompt and value; default: %(default)s")
     command.add_argument("--match", choices=["exact", "contains", "regex", "number"], help="score against `expected`")
-    command.add_argument("--out", type=Path, metavar="DIR", help="default: a new folder under llmlab-out")
+    command.add_argument("--out", type=_path, metavar="DIR", help="default: a new folder under llmlab-out")
     command.add_argument("--fresh", action="store_true", help="ask again for samples that the store has")
     command.add_argument("--dry-run", action="store_true", help="print the requests and the cost, and stop")
     command.add_argument("--no-check", action="store_true", help="don't probe a field that the server may ignore")

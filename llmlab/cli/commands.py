@@ -12,7 +12,7 @@ import llmlab
 from llmlab.cli.arguments import SETTINGS
 from llmlab.cli.lessons import copy_lessons, open_lessons, run_lessons
 from llmlab.cli.output import prepare_folder, say, show_run, write_run
-from llmlab.errors import InputError, LabError
+from llmlab.errors import InputError, LabError, RequestFailed
 from llmlab.experiments.budget import Budget
 from llmlab.experiments.jobs import Job
 from llmlab.experiments.prices import Price
@@ -48,6 +48,8 @@ def sweep(arguments: Namespace) -> None:
         run = run.score(correct=llmlab.matches(arguments.match)) if arguments.match else run
         show_run(run)
         write_run(run, arguments.out)
+        if run.frame["error"].notna().all():
+            raise RequestFailed(f"Every request failed. The first: {run.frame['error'].iloc[0]}")
 
 
 def ask(arguments: Namespace) -> None:

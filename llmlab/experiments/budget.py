@@ -6,13 +6,17 @@ import math
 from dataclasses import dataclass
 
 from llmlab.errors import BudgetExceeded, InputError
-from llmlab.experiments.prices import Tariff, check_amount, cost_of
+from llmlab.experiments.prices import Tariff, billed_tokens, cost_of, read_amount
 from llmlab.protocol import Request, Usage
 
 DEFAULT_DOLLARS = 1.0
 DEFAULT_TOKENS = 1_000_000
 TEMPLATE_TOKENS = 128  # room for what a server's chat template adds, a default system prompt included
 UNCAPPED_REPLY_TOKENS = 128_000
+
+
+def longest_reply(request: Request) -> int:
+    return int(request.sent.get("max_tokens", UNCAPPED_REPLY_TOKENS) + (request.body.get("thinking_budget") or 0))
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,7 +29,7 @@ class WorstCase:
     def of(cls, request: Request, tariff: Tariff | None) -> "WorstCase":
         # No tokenizer makes more than one token of a byte.
         prompt = len(json.dumps(request.body, ensure_ascii=False).encode(errors="replace")) + TEMPLATE_TOKENS
-        reply = request.sent.get("max_tokens", UNCAPPED_REPLY_TOKENS) + (request.body.get("thinking_budget") or 0)
+        reply = longest_reply(request)
         return cls(prompt, reply, tariff(prompt, reply, 0) if tariff else None)
 
     @property
@@ -43,11 +47,8 @@ class Budget:
     def __init__(self, dollars: float | None = None, *, tokens: int | None = None) -> None:
         if dollars is None and tokens is None:
             raise InputError("A Budget needs a limit: Budget(10) in US dollars, or Budget(tokens=2_000_000).")
-        for name, limit in (("dollars", dollars), ("tokens", tokens)):
-            if limit is not None:
-                check_amount(f"A budget's {name}", limit)
-        self.dollars = math.inf if dollars is None else dollars
-        self.tokens = math.inf if tokens is None else tokens
+        self.dollars = math.inf if dollars is None else read_amount("A budget's dollars", dollars)
+        self.tokens = math.inf if tokens is None else read_amount("A budget's tokens", tokens)
         self.spent_dollars = 0.0
         self.spent_tokens = 0
         self._held_dollars = 0.0
@@ -64,7 +65,8 @@ class Budget:
         if dollars is None and math.isfinite(self.dollars):
             raise BudgetExceeded(
                 "This model's price is unknown, so a budget in dollars can't be kept. "
-                "Give Lab(prices=Price(input=..., output=...)) in dollars per million tokens, or Budget(tokens=...)."
+                "Give Lab(prices=Price(input=..., output=...)) in dollars per million tokens (with a fallback, "
+                "a dict of them by model), or Budget(tokens=...)."
             )
         return self.spent_dollars + (dollars or 0) <= self.dollars and self.spent_tokens + tokens <= self.tokens
 
@@ -115,8 +117,7 @@ class BudgetMeter:
     def settle(self, usage: Usage | None) -> None:
         if usage is None:
             self.budget.release(self.worst, 0, 0)
-        elif usage.prompt_tokens is None or usage.completion_tokens is None:
+        elif (billed := billed_tokens(usage)) is None:
             self.budget.release(self.worst, self.worst.dollars or 0, self.worst.tokens)
         else:
-            tokens = usage.prompt_tokens + usage.completion_tokens
-            self.budget.release(self.worst, cost_of(usage, self.tariff) or 0, tokens)
+            self.budget.release(self.worst, cost_of(usage, self.tariff) or 0, sum(billed))

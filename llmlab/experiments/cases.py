@@ -1,6 +1,7 @@
 """A sweep's prompts, from any of the forms that users give them in."""
 
 import json
+import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -11,10 +12,11 @@ import pandas as pd
 
 from llmlab.errors import InputError
 from llmlab.protocol import COLUMNS, Prompt, Raw
-from llmlab.protocol.prompts import prompt_columns
+from llmlab.protocol.prompts import check_sendable, prompt_columns
 
 Prompts = Prompt | Iterable[Prompt] | pd.DataFrame
 RESERVED = {*COLUMNS, "entropy", "kept"}
+FILE_ENDINGS = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".xlsx")
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,10 +29,12 @@ class Case:
 
 def cases_of(prompts: Prompts, system: str | None) -> tuple[list[Case], pd.DataFrame]:
     """The cases, and a frame of the columns that each one's rows will carry."""
-    table = _as_table(prompts)
+    table = as_table(prompts)
     contents = [_checked(prompt, number) for number, prompt in enumerate(table["prompt"], 1)]
     ids = _ids(table)
-    systems = [own if isinstance(own, str) and own else system for own in table.get("system", [None] * len(table))]
+    given = table["system"].astype("string[python]").fillna("") if "system" in table else [""] * len(table)
+    systems = [own or system for own in given]
+    check_sendable("A system prompt", systems)
     columns = [prompt_columns(prompt) | {"system": own} for prompt, own in zip(contents, systems, strict=True)]
 
     # A prompt listed twice gets new samples: the same ones again would pass for independent evidence.
@@ -46,9 +50,12 @@ def cases_of(prompts: Prompts, system: str | None) -> tuple[list[Case], pd.DataF
     return cases, pd.concat([pd.DataFrame(columns).assign(prompt_id=ids), extras], axis=1)
 
 
-def _as_table(prompts: Prompts) -> pd.DataFrame:
-    if isinstance(prompts, PurePath):
-        raise InputError(f"To sweep the prompts in a file, pass read_prompts({str(prompts)!r}).")
+def as_table(prompts: Prompts) -> pd.DataFrame:
+    """A frame with a `prompt` column."""
+    if _names_a_file(prompts):
+        raise InputError(
+            f"To sweep the prompts in a file, pass read_prompts({str(prompts)!r}), or --prompts on the command line."
+        )
     if not isinstance(prompts, pd.DataFrame):
         is_one = isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable)
         listed: list[Any] = [prompts] if is_one else list(prompts)  # type: ignore[arg-type]
@@ -63,12 +70,20 @@ def _as_table(prompts: Prompts) -> pd.DataFrame:
     return table.reset_index(drop=True)
 
 
-def _checked(prompt: object, number: int) -> Prompt:
-    if isinstance(prompt, Raw) or (isinstance(prompt, str) and prompt.strip()):
-        return prompt
+def _names_a_file(prompts: Prompts) -> bool:
+    if isinstance(prompts, str) and prompts.lower().endswith(FILE_ENDINGS):
+        return os.path.isfile(os.path.expanduser(prompts))  # noqa: PTH111, PTH113, since Path's raise for odd text
+    return isinstance(prompts, PurePath)
+
+
+def _checked(prompt: Any, number: int) -> Prompt:
     if isinstance(prompt, list | tuple) and prompt and all(isinstance(message, Mapping) for message in prompt):
-        return [dict(message) for message in prompt]
-    raise InputError(f"Prompt {number} is {prompt!r:.80}. A prompt is some text, raw(text) or a list of messages.")
+        prompt = [dict(message) for message in prompt]
+    elif not (isinstance(prompt, Raw) or (isinstance(prompt, str) and prompt.strip())):
+        raise InputError(f"Prompt {number} is {prompt!r:.80}. A prompt is some text, raw(text) or a list of messages.")
+    checked: Prompt = prompt
+    check_sendable(f"Prompt {number}", checked.text if isinstance(checked, Raw) else checked)
+    return checked
 
 
 def _ids(table: pd.DataFrame) -> list[str]:

@@ -16,7 +16,7 @@ from llmlab.experiments.prices import Price, Tariff, cost_of, tariff_for
 from llmlab.experiments.records import Exchange, Record, record_of, record_of_failure
 from llmlab.experiments.store import Store
 from llmlab.protocol import Completion, Emit, ModelInfo, Notice, Options, Prompt, Request
-from llmlab.protocol.prompts import prompt_columns
+from llmlab.protocol.prompts import check_sendable, prompt_columns
 from llmlab.providers import Target, build_request
 from llmlab.settings import Settings
 from llmlab.settings.stored import read_number
@@ -40,7 +40,7 @@ class Client:
     dispatcher: Dispatcher
     store: Store | None = None
     budget: Budget | None = None
-    prices: Mapping[str, Price] = field(default_factory=dict)  # by model; "" stands for a server's only one
+    prices: Mapping[str, Price] = field(default_factory=dict)  # by model or full name; "" for a server's only one
     context: int | None = None  # the user's word on the model's context
     fallback: str | None = None
     fallback_for: str | None = None  # the preferred model, once `ready` has passed it over
@@ -52,7 +52,8 @@ class Client:
 
     @cached_property
     def tariff(self) -> Tariff | None:
-        return tariff_for(self.target, self.prices.get(self.target.model, self.prices.get("")))
+        own = self.prices.get(self.target.model) or self.prices.get(self.name) or self.prices.get("")
+        return tariff_for(self.target, own)
 
     async def ready(self, emit: Emit) -> "Client":
         """This client with its model decided: a server's only model, or the fallback if the preferred one is gone."""
@@ -88,8 +89,25 @@ class Client:
             self.known.models[model] = fitting[0] if fitting else ModelInfo(model)
         return self.known.models[model]
 
+    async def place(self, emit: Emit) -> tuple[str, bool]:
+        """What tells this model's stored samples from another's, and whether that could be confirmed just now."""
+        url = self.target.url or ""
+        if url and not self.target.profile.self_hosted:
+            return url, True
+        # The same name or URL may be another model than it was yesterday.
+        reported = (await self.model_info(emit, refresh=True)).fingerprint
+        if not (url and self.store):
+            return url + reported, bool(reported)
+        # A lookup that fails once must not hide the stored samples, which would then be paid for again.
+        key = f"fingerprint of {self.target.model} at {url}"
+        if reported:
+            self.store.add_finding(key, {"fingerprint": reported})
+        return url + (self.store.finding(key) or {}).get("fingerprint", ""), bool(reported)
+
     def request(self, prompt: Prompt, settings: Settings, options: Options | None = None) -> Request:
-        return build_request(self.target, prompt, settings, options or Options())
+        request = build_request(self.target, prompt, settings, options or Options())
+        check_sendable("The request", request.body)
+        return request
 
     def meter(self, request: Request) -> BudgetMeter | None:
         return BudgetMeter(self.budget, WorstCase.of(request, self.tariff), self.tariff) if self.budget else None

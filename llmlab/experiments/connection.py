@@ -50,10 +50,10 @@ def connect(
     by_model = {target.model: prices} if isinstance(prices, Price) else prices or {}
     if not isinstance(by_model, Mapping) or not all(isinstance(price, Price) for price in by_model.values()):
         raise InputError(f"prices can't be {prices!r}: give Price(input=..., output=...), or a dict of them by model.")
+    if not isinstance(fallback, str | None):
+        raise InputError(f"fallback can't be {fallback!r:.80}: give the name of a second model on the same server.")
     if fallback is not None and (target.url is None or not target.model):
         raise InputError("fallback= names a second model on the same server, so it needs a server and a first model.")
-    if dispatch.get("order") and target.url is not None:
-        raise InputError("order= is for a local model. A server applies the sampler's stages in its own order.")
 
     client = Client(
         target,
@@ -79,7 +79,9 @@ def _profile_and_model(name: str | None, base_url: str | None, own: OwnProfile) 
                 + suggest(provider, profile_names())
             )
         profile = get_profile(provider.lower()).override(**own) if own else get_profile(provider.lower())
-    else:
+    elif isinstance(own, Profile | str | PathLike):
         profile = own if isinstance(own, Profile) else Profile.load(own)
         model = "" if name in (None, profile.name) else str(name).removeprefix(f"{profile.name}/")
+    else:
+        raise InputError(f"profile can't be {own!r:.80}: give a Profile, its file, or a dict of rules to override.")
     return profile, model or ("" if profile.engine == "http" else DEFAULT_MODEL)

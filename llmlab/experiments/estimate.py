@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Collection
 from dataclasses import dataclass
 
+from llmlab.experiments.budget import longest_reply
 from llmlab.experiments.context import estimate_tokens
 from llmlab.experiments.plan import Plan
 
@@ -35,7 +36,7 @@ def estimate(plan: Plan, pending: Collection[int], notes: Collection[str]) -> Es
     cost = 0.0
     for cell, count in Counter(position // plan.samples for position in pending).items():
         request = plan.cell_request(cell)
-        prompt, completion = estimate_tokens(request.body), request.sent.get("max_tokens", 0)
+        prompt, completion = estimate_tokens(request.body), longest_reply(request)
         prompt_tokens += count * prompt
         completion_tokens += count * completion
         cost += count * tariff(prompt, completion, 0) if tariff else 0

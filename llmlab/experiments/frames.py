@@ -8,6 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from llmlab.experiments.plain_columns import DtypeName, as_json, dtype_name, plain_values, typed_column
 from llmlab.experiments.records import Record
 from llmlab.experiments.store import Store
 from llmlab.protocol import COLUMNS, RunInfo
@@ -25,16 +26,15 @@ class Layout:
     fallback_for: str | None
 
     def to_data(self) -> dict[str, Any]:
-        cells = self.prompts.astype(object).where(self.prompts.notna(), None)
-        return vars(self) | {
-            "prompts": json.loads(json.dumps(cells.to_dict("list"), default=str)),
-            "dtypes": self.prompts.dtypes.astype(str).to_dict(),
-        }
+        cells, dtypes = {}, {}
+        for name in self.prompts:
+            cells[name], dtypes[name] = _storable(self.prompts[name])
+        return vars(self) | {"prompts": cells, "dtypes": dtypes}
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Self:
-        prompts = pd.DataFrame(data["prompts"], dtype=object).astype(data["dtypes"])
-        return cls(prompts, data["values"], data["accounts"], data["fallback_for"])
+        columns = {name: typed_column(name, data["prompts"][name], dtype) for name, dtype in data["dtypes"].items()}
+        return cls(pd.DataFrame(columns), data["values"], data["accounts"], data["fallback_for"])
 
 
 def sweep_frame(info: RunInfo, layout: Layout, records: Mapping[int, Record]) -> pd.DataFrame:
@@ -73,6 +73,16 @@ def runs_frame(runs: Sequence[Record]) -> pd.DataFrame:
     columns = ["id", "created", "provider", "model", "parameter", "labels", "rows", "planned", "prompt"]
     frame = pd.DataFrame(runs, columns=columns).rename(columns={"labels": "values"}).set_index("id")
     return frame.assign(created=_times(frame["created"]).dt.floor("s"))
+
+
+def _storable(column: "pd.Series[Any]") -> tuple[list[Any], DtypeName]:
+    """A column as JSON data. One that could not be read back is kept as text, so that its run still opens."""
+    try:
+        dtype, cells = dtype_name(column), json.loads(as_json(plain_values(column)))
+        typed_column(str(column.name), cells, dtype)
+    except (ValueError, TypeError):
+        return [None if cell is None else str(cell) for cell in plain_values(column)], "object"
+    return cells, dtype
 
 
 def _typed(records: Sequence[Record], names: Sequence[str], known: Mapping[Any, Any]) -> pd.DataFrame:

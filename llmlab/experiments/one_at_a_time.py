@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TypeVar
 
 from llmlab.errors import SweepRefused
+from llmlab.experiments.cases import as_table
 from llmlab.experiments.client import Client
 from llmlab.experiments.plan import Design, default_grid
 from llmlab.experiments.sweep import Sweep
@@ -19,6 +20,7 @@ async def one_at_a_time(
 ) -> tuple[list[T], dict[str, str], dict[str, str]]:
     """Each sweep's result; by parameter, the baseline's label; and why the other parameters were skipped."""
     parameters = [sweepable(name) for name in dict.fromkeys(names)]
+    base = replace(base, prompts=as_table(base.prompts))  # an iterator would last for one sweep only
     client = await client.for_many_requests(emit)  # one model and one budget for the whole study
     results, baselines, skipped = [], {}, {}
     said: set[Notice] = set()

@@ -13,9 +13,10 @@ from llmlab.providers import Target
 Tariff = Callable[[int, int, int], float]  # prompt, completion and cached tokens to dollars
 
 
-def check_amount(name: str, amount: object) -> None:
+def read_amount(name: str, amount: object) -> float:
     if isinstance(amount, bool) or not isinstance(amount, Real) or not 0 <= float(amount) <= math.inf:
         raise InputError(f"{name} can't be {amount!r}: it must be a number from 0.")
+    return float(amount)
 
 
 @dataclass(frozen=True)
@@ -26,8 +27,8 @@ class Price:
     output: float
 
     def __post_init__(self) -> None:
-        check_amount("The input price", self.input)
-        check_amount("The output price", self.output)
+        for side in ("input", "output"):  # as plain floats, since the store can't keep a NumPy cost
+            object.__setattr__(self, side, read_amount(f"The {side} price", getattr(self, side)))
 
     def __call__(self, prompt_tokens: int, completion_tokens: int, cached_tokens: int) -> float:
         return (prompt_tokens * self.input + completion_tokens * self.output) / 1e6
@@ -55,9 +56,17 @@ def tariff_for(target: Target, own: Price | None) -> Tariff | None:
 def cost_of(usage: Usage, tariff: Tariff | None) -> float | None:
     if tariff is FREE:
         return 0.0
-    if tariff is None or usage.prompt_tokens is None or usage.completion_tokens is None:
+    if tariff is None or (billed := billed_tokens(usage)) is None:
         return None
-    return tariff(usage.prompt_tokens, usage.completion_tokens, min(usage.cached_tokens or 0, usage.prompt_tokens))
+    prompt, output = billed
+    return tariff(prompt, output, min(usage.cached_tokens or 0, prompt))
+
+
+def billed_tokens(usage: Usage) -> tuple[int, int] | None:
+    """Prompt and output tokens, if known. Some servers count reasoning, which is output, in the total alone."""
+    if usage.prompt_tokens is None or usage.completion_tokens is None:
+        return None
+    return usage.prompt_tokens, max(usage.completion_tokens, (usage.total_tokens or 0) - usage.prompt_tokens)
 
 
 @lru_cache(maxsize=65_536)

@@ -17,7 +17,7 @@ from llmlab.experiments.frames import sweep_frame
 from llmlab.experiments.plan import Design, Plan
 from llmlab.experiments.records import Record, record_of, record_of_failure
 from llmlab.experiments.store import Found
-from llmlab.protocol import Emit, Meter, Notice, Progress, Usage
+from llmlab.protocol import Delta, Emit, Meter, Notice, Progress, Usage
 
 GRACE_SECONDS = 2  # for replies already on their way, and so paid for, when a sweep has to stop
 PROGRESS_SECONDS = 0.1
@@ -43,17 +43,13 @@ class Sweep:
         client = await client.for_many_requests(emit)
         plan = Plan(client, design)
         refuse_if_meaningless(plan)
-        notes, place = list(notes_before(plan)), client.target.url or ""
-        # The same name or URL may be another model than it was yesterday.
-        may_change = client.target.url is None or client.target.profile.self_hosted
-        fingerprint = (await client.model_info(emit, refresh=True)).fingerprint if may_change else ""
-        place += fingerprint
-        notes += await confirm_fit(plan, emit)
-        keys = plan.keys(place)
         if client.store:
             client.store.open(emit)
+        place, confirmed = await client.place(emit)
+        notes = [*notes_before(plan), *await confirm_fit(plan, emit)]
+        keys = plan.keys(place)
         found = client.store.find(enumerate(keys)) if client.store and not fresh else {}
-        if found and may_change and not fingerprint:
+        if found and not confirmed:
             notes.append("The server did not describe this model, so stored rows may be from another of its name.")
         return cls(plan, notes, place, keys, found)
 
@@ -117,7 +113,10 @@ class Sweep:
         request = self.plan.request(position)
         gate = _Gate(self, self.client.meter(request))
         try:
-            completion = await self.client.dispatcher.send(request, emit, gate)
+            # With stream=True, the pieces of many replies at once would be a jumble.
+            completion = await self.client.dispatcher.send(
+                request, lambda event: None if isinstance(event, Delta) else emit(event), gate
+            )
         except ProviderUnusable:
             raise
         except RequestFailed as error:

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from llmlab.errors import InputError
+
 Message = dict[str, Any]
 
 
@@ -22,6 +24,19 @@ Prompt = str | Raw | Sequence[Message]
 def raw(text: str) -> Raw:
     """A prompt that the model continues as it stands, with no chat template."""
     return Raw(text)
+
+
+def check_sendable(what: str, data: object) -> None:
+    """Refuse what JSON in UTF-8 can't carry, and so neither a server nor a frame."""
+    try:
+        json.dumps(data, ensure_ascii=False).encode()
+    except UnicodeEncodeError as error:
+        near = error.object[max(error.start - 20, 0) : error.end]
+        raise InputError(
+            f"{what} has half a character at the end of {near!r}. The text was cut or wrongly decoded: mend it."
+        ) from None
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{what} may hold only JSON data: {error}.") from None
 
 
 def prompt_columns(prompt: Prompt) -> dict[str, Any]:

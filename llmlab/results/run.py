@@ -119,20 +119,26 @@ class Run:
         from llmlab.views.report import report_page
 
         page = report_page(self.frame, self.info, metric=metric, minimize=minimize, texts=texts, over=over)
+        file = Path(path).expanduser()
         try:
-            Path(path).write_text(page, encoding="utf-8")
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(page, encoding="utf-8", errors="replace")
         except OSError as error:
             raise InputError(f"Can't write the report to {path}: {error}") from None
-        return Path(path)
+        return file
 
     def save(self, path: str | PathLike[str]) -> Path:
         """Write the rows as .jsonl or .parquet, which `Run.load` reads back whole, or as .csv or .xlsx."""
         save_rows(self.frame, self.info, path)
-        return Path(path)
+        return Path(path).expanduser()
 
     @property
     def name(self) -> str:
         return f"{self.info.provider}/{self.info.model}"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        # A copy or a pickle leaves out the client, which holds a key and open connections.
+        return type(self), (self.frame, self.info)
 
     def __repr__(self) -> str:
         info = self.info

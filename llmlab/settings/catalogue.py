@@ -147,7 +147,7 @@ MAX_TOKENS = Parameter(
 def sweepable(name: str) -> Parameter:
     """The catalogue's entry for a parameter that a sweep can vary."""
     entries = {**PARAMETERS, MAX_TOKENS.name: MAX_TOKENS}
-    if name not in entries:
+    if not isinstance(name, str) or name not in entries:
         raise InputError(f"Can't sweep {name!r}. {suggest(name, entries)}")
     return entries[name]
 

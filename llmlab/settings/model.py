@@ -33,6 +33,8 @@ class Settings:
     @classmethod
     def from_dict(cls, stored: Mapping[str, object]) -> Self:
         """Read stored values. Letter case and underscores in keys don't matter; an absent key is not set."""
+        if not isinstance(stored, Mapping):
+            raise InputError(f'Settings must be one JSON object, such as {{"temperature": 0.7}}, not {stored!r:.40}.')
         by_spelling = {_letters(name): name for name in _names()}
         values: dict[str, object] = {}
         for key, value in stored.items():
@@ -45,13 +47,12 @@ class Settings:
     def load(cls, path: str | PathLike[str]) -> Self:
         """Read a JSON file, such as one that `save` wrote."""
         try:
-            if Path(path).stat().st_size > MAX_FILE_BYTES:
+            file = Path(path).expanduser()
+            if file.stat().st_size > MAX_FILE_BYTES:
                 raise InputError(f"it is over {MAX_FILE_BYTES:,} bytes, too large for settings.")
-            stored = json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats)
-            if not isinstance(stored, dict):
-                raise InputError('it must hold one JSON object, such as {"temperature": 0.7}.')
+            stored = json.loads(file.read_bytes(), object_pairs_hook=_without_repeats)
             return cls.from_dict(stored)
-        except (OSError, ValueError, RecursionError) as error:
+        except (OSError, ValueError, TypeError, RecursionError) as error:
             raise InputError(f"Can't read settings from {path}: {error}") from None
 
     @classmethod
@@ -74,8 +75,9 @@ class Settings:
         }
 
     def save(self, path: str | PathLike[str]) -> None:
+        text = json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n"
         try:
-            Path(path).write_text(json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
+            Path(path).expanduser().write_text(text, encoding="utf-8", errors="backslashreplace")
         except OSError as error:
             raise InputError(f"Can't save settings to {path}: {error}") from None
 

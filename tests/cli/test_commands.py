@@ -105,3 +105,9 @@ def test_an_error_is_one_line_that_names_the_cause(llmlab, words, cause):
     error = llmlab(*words, status=1).err
     assert cause in error
     assert error.count("\n") == 1
+
+
+def test_a_sweep_in_which_every_request_fails_is_an_error(llmlab, stub, server):
+    stub.reply = lambda body: (400, {"error": {"message": "not today"}})
+    printed = llmlab("sweep", "a", "--values", "0,1", "--samples", "1", *server, status=1)
+    assert "not today" in printed.err.splitlines()[-1]

@@ -1,6 +1,7 @@
 import asyncio
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from llmlab import Budget, Lab, LabError, Price
@@ -88,3 +89,24 @@ def test_each_paid_sweep_has_a_default_budget_and_resumes(stub, prices, limit, c
 def test_a_bad_budget_is_refused(make):
     with pytest.raises(LabError, match=r"[Bb]udget"):
         make()
+
+
+def test_reasoning_that_is_counted_only_in_the_total_is_charged(stub):
+    usage = {"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 110}
+    stub.reply = lambda body: {"choices": [{"message": {"content": "ok"}, "finish_reason": "stop"}], "usage": usage}
+    budget = Budget(1)
+    lab = Lab("http/m", base_url=stub.url, budget=budget, prices=Price(1, 2))
+    assert lab.ask("a", max_tokens=100).cost == budget.spent_dollars == pytest.approx(210e-6)
+    assert budget.spent_tokens == 110
+
+
+def test_a_price_may_be_numpy_numbers_under_the_models_full_name(stub):
+    stub.reply = lambda body: "two words"
+    lab = Lab("http/m", base_url=stub.url, prices={"http/m": Price(*np.float32([1, 2]))})
+    run = lab.sweep("a", "temperature", [1], samples=1)
+    assert lab.open_run(run.info.id).frame.cost[0] == pytest.approx(5e-6)
+
+
+def test_an_estimate_counts_the_thinking_that_the_budget_does(stub):
+    lab = Lab("http/m", base_url=stub.url, extra_body={"thinking_budget": 1000})
+    assert lab.sweep("a", "temperature", [1], samples=2, max_tokens=10, dry_run=True).completion_tokens == 2020

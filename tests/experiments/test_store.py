@@ -10,6 +10,7 @@ import time
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -200,3 +201,27 @@ def test_a_killed_process_loses_only_the_samples_in_flight(stub, path):
     paid = Counter((body["temperature"], body["seed"]) for body in stub.bodies)
     assert len(paid) == 1000 <= paid.total() <= 1000 + kills * 4
     assert lab.sweep("a", "temperature", [0.5, 1], samples=500, max_tokens=9, dry_run=True).requests == 0
+
+
+def test_a_failed_lookup_of_the_model_does_not_make_a_sweep_pay_again(lab, stub):
+    lab.sweep("a", "temperature", [0, 1], samples=2)
+    stub.models = lambda: (503, {"error": {"message": "busy"}})
+    during = lab.sweep("a", "temperature", [0, 1], samples=3)
+    assert any("did not describe this model" in note for note in during.notes)
+    stub.models = ["m"]
+    assert lab.sweep("a", "temperature", [0, 1], samples=3).frame.cached.all()
+    assert len(stub.bodies) == 6
+
+
+def test_a_prompt_frames_columns_survive_the_store_or_come_back_as_text(lab):
+    kept = {
+        "level": pd.Categorical(["low", "high"], ["low", "high"], ordered=True),
+        "large": pd.array([2**62 + 1, None], dtype="Int64"),
+        "when": pd.to_datetime(["2020-01-01", None], utc=True),
+        "numbers": [[np.int64(1)], [2]],
+    }
+    odd = {"band": pd.interval_range(0, 2), "pairs": [{(1, 2): 3}, None]}
+    run = lab.sweep(pd.DataFrame({"prompt": ["a", "b"]} | kept | odd), "temperature", [1], samples=1)
+    reopened = lab.open_run(run.info.id).frame
+    pd.testing.assert_frame_equal(reopened[list(kept)], run.frame[list(kept)])
+    assert reopened[list(odd)].to_dict("list") == {"band": ["(0, 1]", "(1, 2]"], "pairs": ["{(1, 2): 3}", None]}

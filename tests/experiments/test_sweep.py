@@ -180,3 +180,22 @@ def test_sensitivity_moves_one_parameter_at_a_time_and_says_what_it_skipped(stub
     assert set(study.frame.reset_index().parameter) == {"temperature", "top_p"}
     assert "top_k" in study.skipped
     assert all(body["temperature"] == 0.9 or "top_p" not in body for body in stub.bodies)
+
+
+def test_a_files_name_is_not_swept_as_if_it_were_the_prompt(stub, tmp_path):
+    file = tmp_path / "prompts.csv"
+    file.write_text("prompt\na", encoding="utf-8")
+    with pytest.raises(InputError, match="read_prompts"):
+        lab_at(stub).sweep(str(file), "temperature")
+    assert len(lab_at(stub).sweep("Describe prompts.csv", "temperature", [1], samples=1).frame) == 1
+
+
+def test_a_number_in_the_system_column_is_sent(stub):
+    prompts = pd.DataFrame({"prompt": ["a", "b"], "system": pd.Series([42, None], dtype=object)})
+    assert list(lab_at(stub).sweep(prompts, "temperature", [1], samples=1, system="s").frame.system) == ["42", "s"]
+
+
+def test_a_streamed_sweep_prints_no_pieces(stub, capsys):
+    stub.reply = lambda body: "whole reply"
+    assert set(lab_at(stub).sweep("a", "temperature", [0, 1], samples=2, stream=True).frame.text) == {"whole reply"}
+    assert capsys.readouterr().out == ""

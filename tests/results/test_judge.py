@@ -32,3 +32,15 @@ def test_a_judge_keeps_to_its_budget_and_loses_no_rows(stub):
 def test_the_embedded_model_gives_a_verdict_for_each_reply(stub):
     run = Lab("http/m", base_url=stub.url).sweep("a", "temperature", [0, 1], samples=1)
     assert run.score(fine=judge(Lab(), "Is the reply in English?")).frame.fine.isin([0, 1]).all()
+
+
+@pytest.mark.parametrize(
+    ("said", "score"),
+    [("Yes, it is", 1), ("No\nIt is rude", 0), ("no - rude", 0), ("No doubt it is", -1), ("Yes or no?", -1)],
+)
+def test_only_a_yes_or_no_that_stands_alone_is_a_verdict(stub, said, score):
+    lab = Lab("http/m", base_url=stub.url)
+    run = lab.sweep("a", "temperature", [1], samples=1, system="Answer in French.")
+    stub.reply = lambda body: said
+    assert run.score(obeys=judge(lab, "Does it obey?")).frame.obeys.fillna(-1).tolist() == [score]
+    assert "Answer in French." in stub.bodies[-1]["messages"][-1]["content"]
