@@ -215,3 +215,9 @@ def test_a_tilde_in_a_path_is_the_home_folder(stub, tmp_path, monkeypatch):
     run = Lab("http/m", base_url=stub.url).sweep("a", "temperature", [1], samples=2)
     assert run.save("~/rows.jsonl") == tmp_path / "rows.jsonl"
     assert run.report("~/new/report.html").samefile(tmp_path / "new" / "report.html")
+
+
+def test_the_best_cost_is_the_lowest(stub):
+    stub.reply = lambda body: "word " * (1 + 20 * int(body["temperature"]) + body["seed"] % 3)
+    run = Lab("http/m", base_url=stub.url, prices=llmlab.Price(1, 1)).sweep("a", "temperature", [0, 1])
+    assert (run.best("cost").value, run.best("cost", minimize=False).value) == (0, 1)

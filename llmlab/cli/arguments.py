@@ -1,7 +1,7 @@
 """What the command line takes."""
 
 import re
-from argparse import ArgumentParser
+from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -58,7 +58,11 @@ def parser() -> ArgumentParser:
 
 
 def _path(name: str) -> Path:
-    return Path(name).expanduser()  # Windows shells leave ~ as it is
+    """Windows shells leave ~ as it is."""
+    try:
+        return Path(name).expanduser()
+    except RuntimeError:
+        raise ArgumentTypeError(f"{name!r} starts with the home folder of an unknown user") from None
 
 
 def _prompt(command: ArgumentParser) -> None:

@@ -75,9 +75,8 @@ class Plan:
     def request(self, position: int) -> Request:
         return self.cell_request(position // self.samples).with_seed(self._seed(position))
 
-    def keys(self, place: str) -> list[bytes]:
+    def keys(self, place: str) -> Iterator[bytes]:
         """Each position's key in the store: where it goes, the exact body, and which sample it is."""
-        keys = []
         for cell in self.cells:
             request = self.cell_request(cell)
             body = json.dumps([place, request.url, request.with_seed(0).body])
@@ -85,8 +84,7 @@ class Plan:
             for sample in range(self.samples):
                 # The seed counts even where it isn't sent, so that a new seed draws anew.
                 seed = self._seed(cell * self.samples + sample)
-                keys.append(hashlib.sha256(f"{digest} {seed} {sample}".encode()).digest()[:16])
-        return keys
+                yield hashlib.sha256(f"{digest} {seed} {sample}".encode()).digest()[:16]
 
     def requests_by_kind(self) -> dict[str, list[Request]]:
         """A request at each value for each kind of prompt, since raw text goes to another endpoint."""

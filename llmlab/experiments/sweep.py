@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import islice
 from typing import Self
 
 import pandas as pd
@@ -21,6 +22,7 @@ from llmlab.protocol import Delta, Emit, Meter, Notice, Progress, Usage
 
 GRACE_SECONDS = 2  # for replies already on their way, and so paid for, when a sweep has to stop
 PROGRESS_SECONDS = 0.1
+KEYS_AT_ONCE = 2_000
 
 
 class Sweep:
@@ -47,8 +49,14 @@ class Sweep:
             client.store.open(emit)
         place, confirmed = await client.place(emit)
         notes = [*notes_before(plan), *await confirm_fit(plan, emit)]
-        keys = plan.keys(place)
-        found = client.store.find(enumerate(keys)) if client.store and not fresh else {}
+        keys: list[bytes] = []
+        found: Found = {}
+        remaining = plan.keys(place)
+        while batch := list(islice(remaining, KEYS_AT_ONCE)):
+            if client.store and not fresh:
+                found |= client.store.find(enumerate(batch, len(keys)))
+            keys += batch
+            await asyncio.sleep(0)  # a large plan takes seconds, during which an interrupt must get through
         if found and not confirmed:
             notes.append("The server did not describe this model, so stored rows may be from another of its name.")
         return cls(plan, notes, place, keys, found)

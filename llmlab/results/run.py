@@ -82,7 +82,7 @@ class Run:
         """Paired differences in one metric from a baseline value, with a verdict for each."""
         return differences(self.frame, metric, baseline=baseline, over=over)
 
-    def best(self, metric: str, *, minimize: bool = False, over: Over = "samples") -> "Best":
+    def best(self, metric: str, *, minimize: bool | None = None, over: Over = "samples") -> "Best":
         """The winning value, those that can't be told from it, and its Settings."""
         from llmlab.results.best import best
 
@@ -111,7 +111,7 @@ class Run:
         path: str | PathLike[str],
         *,
         metric: str | None = None,
-        minimize: bool = False,
+        minimize: bool | None = None,
         texts: bool = True,
         over: Over = "samples",
     ) -> Path:

@@ -125,7 +125,9 @@ class Settings:
 
     def __repr__(self) -> str:
         fresh = Settings()._values
-        shown = (f"{name}={value!r}" for name, value in self._values.items() if (value, fresh[name]) != (None, None))
+        # 0 and -1 are the rule's marks for "default" and "disabled", and read best as whole numbers.
+        values = {name: int(value) if value in (0, -1) else value for name, value in self._values.items()}
+        shown = (f"{name}={value!r}" for name, value in values.items() if (value, fresh[name]) != (None, None))
         return f"Settings({', '.join(shown)})"
 
 

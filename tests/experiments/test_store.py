@@ -8,6 +8,7 @@ import subprocess
 import sys
 import time
 from collections import Counter
+from concurrent.futures import CancelledError, Future
 from pathlib import Path
 
 import numpy as np
@@ -225,3 +226,27 @@ def test_a_prompt_frames_columns_survive_the_store_or_come_back_as_text(lab):
     reopened = lab.open_run(run.info.id).frame
     pd.testing.assert_frame_equal(reopened[list(kept)], run.frame[list(kept)])
     assert reopened[list(odd)].to_dict("list") == {"band": ["(0, 1]", "(1, 2]"], "pairs": ["{(1, 2): 3}", None]}
+
+
+def test_a_sweep_can_be_stopped_while_it_is_looking_up_its_samples(lab, stub, monkeypatch):
+    looked_up, job = [], Future()
+
+    def find(keys):
+        looked_up.extend(keys)
+        job.result().cancel()
+        return {}
+
+    monkeypatch.setattr(lab.client.store, "find", find)
+    job.set_result(lab.start_sweep("a", "temperature", [1], samples=100_000))
+    with pytest.raises(CancelledError):
+        job.result().result()
+    assert len(looked_up) < 10_000
+    assert lab.runs().empty
+
+
+def test_samples_are_found_across_batches_of_keys(lab, monkeypatch):
+    first = lab.sweep("a", "temperature", [0, 1], samples=4).frame
+    monkeypatch.setattr("llmlab.experiments.sweep.KEYS_AT_ONCE", 3)
+    again = lab.sweep("a", "temperature", [0, 1], samples=4).frame
+    assert again.cached.all()
+    assert again.text.equals(first.text)

@@ -160,3 +160,7 @@ def test_observers_hear_of_real_changes_alone():
     settings.top_k = 5
     settings.update(Settings(top_k=5, seed=1))
     assert heard == ["top_k", "seed"]
+
+
+def test_the_rules_marks_are_shown_as_whole_numbers():
+    assert repr(Settings(top_p=-1, min_p=0)) == "Settings(temperature=0.2, top_p=-1, min_p=0, frequency_penalty=-1)"
