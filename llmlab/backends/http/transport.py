@@ -1,5 +1,6 @@
 """Connections to one server: httpx's requests and responses, on aiohttp's pool."""
 
+import asyncio
 import json
 import time
 import urllib.request
@@ -15,6 +16,7 @@ from llmlab.errors import InputError, RequestFailed
 
 MAX_REPLY_BYTES = 64_000_000
 STALE_WITHIN_S = 1.0  # a connection that the server had already closed fails at once
+_STARTS_PER_TURN = 8
 _EXTENSIONS = {"timeout": {"connect": 10}}
 _HEADERS = {"content-type": "application/json", "accept": "*/*", "user-agent": "llmlab"}
 
@@ -24,9 +26,13 @@ class Transport:
 
     def __init__(self, base_url: str) -> None:
         self._base_url = base_url
+        self._starting = asyncio.Semaphore(_STARTS_PER_TURN)
 
     async def open(self, url: str, body: Mapping[str, Any] | None, headers: dict[str, str]) -> httpx.Response:
         """POST the body, or GET without one. The caller reads the response and closes it."""
+        # Hundreds that start in one turn of the loop all wait for the last to be prepared, and return as a convoy.
+        async with self._starting:
+            await asyncio.sleep(0)
         try:
             method, content = ("GET", None) if body is None else ("POST", json.dumps(body, allow_nan=False).encode())
             request = httpx.Request(
@@ -59,7 +65,8 @@ class Transport:
 async def pieces_of(response: httpx.Response) -> AsyncIterator[bytes]:
     """The body as it arrives, up to the limit."""
     size = 0
-    async for piece in response.aiter_bytes():
+    plain = response.stream if "content-encoding" not in response.headers else None  # spares httpx's decoding layers
+    async for piece in plain if isinstance(plain, httpx.AsyncByteStream) else response.aiter_bytes():
         size += len(piece)
         if size > MAX_REPLY_BYTES:
             raise RequestFailed(
