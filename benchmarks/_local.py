@@ -43,7 +43,7 @@ def sweep_rate(lab, shape, seed=0):
 
 
 class Transformers:
-    """`generate`, in the two ways that one would sweep with it. A run that can't end within `limit` seconds gives 0."""
+    """`generate`, in the two ways that one would sweep with it. A run is cut when it can't end in `limit` s."""
 
     def __init__(self, dtype):
         import torch
@@ -57,7 +57,7 @@ class Transformers:
         self.tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL, padding_side="left")
         self.model = transformers.AutoModelForCausalLM.from_pretrained(MODEL, dtype=getattr(torch, dtype))
         self._guide = LLTokenizer(self.tokenizer.backend_tokenizer.to_str(), eos_token=self.tokenizer.eos_token_id)
-        self.seconds = 0.0  # that the last run took
+        self.seconds, self.cut = 0.0, False  # of the last run
         self.loop(Shape(("Hello",), "temperature", (1,), 2, 4))
 
     def loop(self, shape, limit=math.inf):
@@ -69,12 +69,13 @@ class Transformers:
         return self._rate(shape, [shape.values], limit)
 
     def _rate(self, shape, calls, limit):
-        start, tokens = time.perf_counter(), 0
+        start, tokens, self.cut = time.perf_counter(), 0, False
         for number, values in enumerate(calls, 1):
             deadline = start + limit * number / len(calls)
             tokens += self._generate(shape, values, deadline - time.perf_counter())
             if time.perf_counter() > deadline:
-                return 0
+                self.cut = True
+                break
         self.seconds = time.perf_counter() - start
         return tokens / self.seconds
 
@@ -141,10 +142,12 @@ def transformers_peers():
 
 
 def fastest(routes, shape):
-    """The best rate and its route's name, of (name, peer, method) routes. One that falls far behind is abandoned."""
+    """The best rate and its route's name, of (name, peer, method) routes. One that falls behind is abandoned."""
     best, best_name, limit = 0, "", math.inf
     for name, peer, method in routes:
-        if (rate := method(peer, shape, limit)) > best:
-            # A route may write more tokens than the best one did, so it gets a little longer.
-            best, best_name, limit = rate, f"{name}, {peer.dtype}", 1.15 * peer.seconds
+        rate = method(peer, shape, limit)
+        if peer.cut and rate > best:  # it had more to write, and wasn't slower
+            rate = method(peer, shape)
+        if rate > best:
+            best, best_name, limit = rate, f"{name}, {peer.dtype}", 1.1 * peer.seconds
     return best, best_name

@@ -15,7 +15,7 @@ ASKS = ("Describe", "Name one fact about", "Write a line about", "Ask a question
 KINDS = ("old", "tiny", "northern", "noisy", "forgotten")
 THINGS = ("harbours", "violins", "glaciers", "markets", "owls", "bridges", "libraries", "engines")
 SHORT_PROMPTS = tuple(f"{ask} {kind} {thing}." for thing, kind, ask in itertools.product(THINGS, KINDS, ASKS))
-LOG = " ".join(f"On day {day} the tide rose and the keeper lit the lamp." for day in range(124))
+LOG = " ".join(f"On day {day} the tide rose and the keeper lit the lamp." for day in range(130))
 PERSON = {
     "type": "object",
     "properties": {"name": {"type": "string"}, "age": {"type": "integer"}, "town": {"type": "string"}},

@@ -126,7 +126,7 @@ def test_other_real_models(source, engine):
 
 @pytest.mark.slow
 def test_a_long_prompt_does_not_drift(smol):
-    tokens = encode(smol, " ".join(f"Line {n} of the log says that the tide rose." for n in range(150)))
+    tokens = encode(smol, " ".join(f"Line {n} of the log says that the tide rose." for n in range(160)))
     with torch.no_grad():
         expected = reference(SMOL)(torch.tensor([tokens]), logits_to_keep=4).logits[0]
     assert len(tokens) > 2000
