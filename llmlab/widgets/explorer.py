@@ -150,7 +150,7 @@ class Explorer(Board):
         return [
             w.HTML(render("explorer/style"), layout={"display": "none"}),
             start,
-            styled(row(self.so_far, self.back_button, self.sample_button), "writing"),
+            styled(row(self.so_far, row(self.back_button, self.sample_button)), "writing"),
             columns(
                 [chart],
                 [self.controls, row(field("Order of stages", self.order_choice), self.hand_over_button)],
