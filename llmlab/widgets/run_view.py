@@ -56,6 +56,7 @@ class RunView(w.VBox):  # type: ignore[misc]
         super().__init__([group("Result", self.summary, self.page, *pages, self.messages, row(self.replace_button))])
         styled(self, "result")
         set_visible(self, False)
+        on_change(self._aim, self.metric)
         on_change(self._draw, self.page, self.plot_choice, self.grid_prompt, self.grid_samples, self.metric, self.goal)
         on_change(self._clear, self.rows_path, self.report_path, self.texts)
 
@@ -77,6 +78,9 @@ class RunView(w.VBox):  # type: ignore[misc]
         self._showing = False
         self._draw()
         set_visible(self, True)
+
+    def _aim(self) -> None:
+        self.goal.value = self.metric.value in METRICS and METRICS[self.metric.value].less_is_better
 
     def _draw(self) -> None:
         if self._showing or self.run is None:

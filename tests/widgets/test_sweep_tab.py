@@ -132,6 +132,13 @@ def test_the_best_value_goes_into_the_settings(scored):
     assert "another temperature" in text_of(view.messages)
 
 
+def test_the_best_of_a_cost_is_its_lowest(scored):
+    view = scored.sweep.view
+    for metric, goal in (("tokens", "lowest"), ("correct", "highest")):
+        view.metric.value = metric
+        assert view.goal.label == goal
+
+
 def test_scoring_again_needs_no_request(stub, scored):
     sent = len(stub.requests)
     scored.sweep.form.valid_json.value = True
