@@ -62,7 +62,7 @@ class Exploration:
         """Go on with a drawn token. With a seed in the settings, it is the one that the local model would draw."""
         step, params = self._open_step(), normalize(self.settings)
         seed = secrets.randbits(31) if params["seed"] is None else params["seed"]
-        token_id = sample(step.guesses[0], params, step.candidates.history, seed, self.order)
+        token_id = sample(step.logits, params, step.candidates.history, seed, self.order)
         if token_id >= len(step.raw):
             raise InputError("The draw fell among the unseen tokens, whose text is unknown. Draw again, or pick one.")
         await self.pick(token_id, emit)

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmlab.experiments.next_token import Candidates
+from llmlab.experiments.unseen import Cases, cases, guesses
 from llmlab.sampling import Distribution, explain
 from llmlab.sampling.stages import STAGES
 
-LARGEST_VOCABULARY = 200_000
 PROMOTED = 3  # the likeliest final tokens always get a bar, however unlikely they were raw
 
 
@@ -54,25 +54,26 @@ class Forecaster:
 
     def __init__(self, candidates: Candidates, rows: int) -> None:
         self.candidates = candidates
-        self.guesses = _with_stand_ins(candidates)
+        self.logits = guesses(candidates, {})[0]  # with stand-ins for any unseen tokens
         self._known = len(candidates.logits)
         self._likeliest: list[int] = np.argsort(-candidates.logits, kind="stable")[:rows].tolist()
-        untouched = explain(self.guesses[0], {})
+        untouched = explain(self.logits, {})
         self.raw = untouched.raw[: self._known]
         self._raw_entropy = None if candidates.unseen else untouched.entropy
 
     def outlook(self, params: Mapping[str, Any], order: str) -> Outlook:
-        results = [explain(logits, params, self.candidates.history, order) for logits in self.guesses]
-        shown = self._shown(results[0])
-        bars = [self._bar(*token, results) for token in zip(shown, self._penalties(shown, params), strict=True)]
-        settled = not any(result.final[self._known :].any() for result in results)
-        stages = [(name, params[name], None if self.candidates.unseen else left) for name, left in results[0].stages]
+        ways = cases(self.candidates, params, order)
+        first = ways[0][0]
+        shown = self._shown(first)
+        bars = [self._bar(*token, ways) for token in zip(shown, self._penalties(shown, params), strict=True)]
+        settled = all(result.kept == first.kept and not result.final[self._known :].any() for result, _ in ways)
+        stages = [(name, params[name], None if self.candidates.unseen else left) for name, left in first.stages]
         return Outlook(
             bars=bars,
-            tail=self._tail(bars, results),
+            tail=self._tail(bars, ways),
             vocabulary=None if self.candidates.unseen else self._known,
-            kept=results[0].kept if settled else None,
-            entropy=results[0].entropy if settled else None,
+            kept=first.kept if settled else None,
+            entropy=first.entropy if settled else None,
             raw_entropy=self._raw_entropy,
             order=order,
             stages=stages,
@@ -97,13 +98,13 @@ class Forecaster:
                 change += stage(logits, params[name], history)[shown] - logits[shown]
         return list(map(float, change))
 
-    def _bar(self, token_id: int, penalty: float, results: list[Distribution]) -> Bar:
-        finals = [float(result.final[token_id]) for result in results]
-        stages = [result.cut_by(token_id) for result in results]
+    def _bar(self, token_id: int, penalty: float, ways: Cases) -> Bar:
+        finals = [float(result.final[token_id]) * scale for result, scale in ways]
+        stages = [result.cut_by(token_id) for result, _ in ways]
         text, raw = self.candidates.name(token_id), float(self.raw[token_id])
         return Bar(token_id, text, raw, *_span(finals), stages[0] if all(stages) else None, penalty)
 
-    def _tail(self, bars: list[Bar], results: list[Distribution]) -> Bar | None:
+    def _tail(self, bars: list[Bar], ways: Cases) -> Bar | None:
         others, unseen = self._known - len(bars), self.candidates.unseen
         if not others and not unseen:
             return None
@@ -114,27 +115,10 @@ class Forecaster:
             return float(np.delete(probabilities, shown).sum())  # type: ignore[arg-type]
 
         text = f"{others:,} others" if not unseen else f"{others:,} others + unseen" if others else "unseen"
-        return Bar(None, text, rest(self.raw) + unseen, *_span([rest(result.final) for result in results]))
+        finals = [max(rest(result.final) * scale + (1 - scale), 0) for result, scale in ways]
+        return Bar(None, text, rest(self.raw) + unseen, *_span(finals))
 
 
 def _span(finals: list[float]) -> tuple[float, float]:
     low, high = min(finals), max(finals)
     return (low, high) if high - low > 5e-4 else (finals[0], finals[0])
-
-
-def _with_stand_ins(candidates: Candidates) -> list[NDArray[np.float32]]:
-    """The logits as they are, or two guesses at the unseen ones: as few tokens as could be, and as many.
-
-    Scaling the seen tokens up to 100% instead would put the top_p cut in the wrong place.
-    """
-    logits, unseen = candidates.logits, candidates.unseen
-    if not unseen:
-        return [logits]
-    most = max(float(np.exp(logits.min())), unseen / LARGEST_VOCABULARY)
-    count, remainder = divmod(unseen, most)
-    few = np.append(np.full(int(count), most), remainder or [])
-    many = np.full(LARGEST_VOCABULARY, unseen / LARGEST_VOCABULARY)
-    # The slight slope keeps top_k from finding ties.
-    return [
-        np.append(logits, np.log(tail) - np.linspace(1e-5, 2e-4, len(tail))).astype(np.float32) for tail in (few, many)
-    ]

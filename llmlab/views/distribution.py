@@ -56,7 +56,7 @@ def totals(outlook: Outlook) -> tuple[str, str]:
         else f"{outlook.vocabulary:,} tokens, entropy {outlook.raw_entropy:.2f} bits"
     )
     if outlook.entropy is None:
-        return raw, "some unseen are kept"
+        return raw, "depends on the unseen"
     return raw, f"{outlook.kept:,} kept, entropy {abs(outlook.entropy):.2f} bits"
 
 

@@ -105,12 +105,12 @@ def test_a_lesson_runs_cleanly(path):
 @pytest.mark.timeout(1800)
 def test_the_last_lesson_gets_the_papers_order(tmp_path):
     notebook = nbformat.read(course.lessons()[9], 4)
-    notebook.cells.append(nbformat.v4.new_code_cell("print(ours.join(long, rsuffix='_long').to_json())"))
+    notebook.cells.append(nbformat.v4.new_code_cell("print(ours.join(long.add_prefix('long_')).to_json())"))
     nbformat.write(notebook, tmp_path / "lesson.ipynb")
     notebook = course.execute(tmp_path / "lesson.ipynb")
     assert complaints(notebook) == []
     ours = json.loads(outputs_of(notebook)[-1].text)
     order = ["greedy", "top_k 40, temperature 0.7", "top_k 40", "temperature 0.9", "top_p 0.95", "pure sampling"]
     assert sorted(ours["perplexity"], key=ours["perplexity"].get) == order
-    for metric in ("repetition", "repetition_long", "end_loop"):
+    for metric in ("repetition", "long_repetition", "long_end_loop"):
         assert ours[metric].pop("greedy") > max(value for value in ours[metric].values() if value is not None)

@@ -3,13 +3,14 @@ import math
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from llmlab.errors import InputError
 from llmlab.experiments.exploration import Exploration
 from llmlab.experiments.next_token import MadeUp
 from llmlab.protocol import ignore
+from llmlab.sampling import ORDERS
 from llmlab.settings import Settings
 
 THREE = {"a": 0.6, "b": 0.3, "c": 0.1}
@@ -109,6 +110,34 @@ def test_a_range_holds_what_the_whole_distribution_would_give(temperature, seen,
     truth = explore(ZIPF, temperature=temperature, top_p=top_p).outlook().bars[0].final
     bar = explore(dict(list(ZIPF.items())[:seen]), temperature=temperature, top_p=top_p).outlook().bars[0]
     assert bar.final - 1e-3 <= truth <= bar.final_high + 1e-3
+
+
+@example(weights=[1 / rank for rank in range(1, 301)], seen=3, order="transformers", chosen={"top_p": 0.5})
+@given(
+    weights=st.builds(
+        lambda seed, spread, count: np.random.default_rng(seed).lognormal(0, spread, count).tolist(),
+        st.integers(0, 1000),
+        st.floats(0.1, 3),
+        st.integers(13, 500),
+    ),
+    seen=st.integers(1, 12),
+    order=st.sampled_from(list(ORDERS)),
+    chosen=st.fixed_dictionaries(
+        {},
+        optional={
+            "temperature": st.floats(0.2, 2),
+            "top_p": st.floats(0.3, 1),
+            "top_k": st.integers(1, 100),
+            "min_p": st.floats(0.001, 0.5),
+        },
+    ),
+)
+def test_ranges_hold_for_any_tail_and_any_cuts(weights, seen, order, chosen):
+    whole = [(str(rank), weight / math.fsum(weights)) for rank, weight in enumerate(sorted(weights, reverse=True))]
+    truths = finals(explore(dict(whole), order, **chosen))[:seen]
+    rows = explore(dict(whole[:seen]), order, **chosen).outlook().rows
+    for bar, truth in zip(rows, [*truths, 1 - sum(truths)], strict=True):
+        assert bar.final - 1e-3 <= truth <= bar.final_high + 1e-3
 
 
 def test_a_draw_among_unseen_tokens_is_not_passed_off_as_a_seen_one():
