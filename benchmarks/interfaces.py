@@ -5,7 +5,7 @@ import sys
 import tempfile
 import time
 
-from benchmarks._local import MODEL
+from benchmarks.shapes import MODEL
 from llmlab import Lab, Settings
 from llmlab.views.figures import png
 

@@ -8,7 +8,7 @@ import argparse
 import itertools
 import time
 
-from benchmarks._local import MODEL, STORY, Shape, Transformers, fastest, sweep_rate, transformers_peers
+from benchmarks.shapes import MODEL, STORY, Shape, Transformers, fastest, sweep_rate, transformers_peers
 from llmlab import Lab
 
 ASKS = ("Describe", "Name one fact about", "Write a line about", "Ask a question about", "Make up a riddle about")

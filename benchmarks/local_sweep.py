@@ -16,7 +16,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 
-from benchmarks._local import MODEL, STORY, Shape, Transformers, fastest, sweep_rate, transformers_peers
+from benchmarks.shapes import MODEL, STORY, Shape, Transformers, fastest, sweep_rate, transformers_peers
 from llmlab import Lab
 
 STANDARD = Shape((STORY,), "temperature", (0.2, 0.4, 0.6, 0.8, 1.0, 1.2, 1.4, 1.6), samples=8, max_tokens=48)

@@ -13,9 +13,9 @@ if TYPE_CHECKING:
     from llmlab.analysis.scoring import matches, valid_json
     from llmlab.errors import LabError
     from llmlab.experiments.budget import Budget
+    from llmlab.experiments.chat.tools import valid_tool_call
+    from llmlab.experiments.files.prompt_files import prompt_set, read_prompts
     from llmlab.experiments.prices import Price
-    from llmlab.experiments.prompt_files import prompt_set, read_prompts
-    from llmlab.experiments.tools import valid_tool_call
     from llmlab.lab import Lab
     from llmlab.protocol import raw
     from llmlab.providers import Profile
@@ -30,8 +30,8 @@ _MODULES = {
     "errors": ("LabError",),
     "experiments.budget": ("Budget",),
     "experiments.prices": ("Price",),
-    "experiments.prompt_files": ("prompt_set", "read_prompts"),
-    "experiments.tools": ("valid_tool_call",),
+    "experiments.files.prompt_files": ("prompt_set", "read_prompts"),
+    "experiments.chat.tools": ("valid_tool_call",),
     "lab": ("Lab",),
     "protocol": ("raw",),
     "providers": ("Profile",),

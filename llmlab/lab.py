@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 from llmlab.errors import InputError, StoreError
 from llmlab.experiments.budget import Budget
+from llmlab.experiments.chat.tools import call_options
+from llmlab.experiments.chat.turn import answer
 from llmlab.experiments.connection import OwnProfile, connect
 from llmlab.experiments.jobs import Job
 from llmlab.experiments.prices import Price
 from llmlab.experiments.store import Store
-from llmlab.experiments.tools import call_options
-from llmlab.experiments.turn import answer
 from llmlab.protocol import Emit, Options, Prompt
 from llmlab.results.preview import Preview
 from llmlab.results.reply import Reply, Stream
@@ -22,9 +22,9 @@ from llmlab.views.console import watch
 if TYPE_CHECKING:  # these bring pandas, matplotlib or ipywidgets, which a single ask does without
     import pandas as pd
 
-    from llmlab.experiments.cases import Prompts
-    from llmlab.experiments.estimate import Estimate
-    from llmlab.experiments.sweep import Sweep
+    from llmlab.experiments.sweeps.cases import Prompts
+    from llmlab.experiments.sweeps.estimate import Estimate
+    from llmlab.experiments.sweeps.sweep import Sweep
     from llmlab.results.chat import Chat
     from llmlab.results.probe import ProbeReport
     from llmlab.results.run import Run
@@ -179,8 +179,8 @@ class Lab:
 
         The result's `by(metric)` and `score(...)` rank the same rows by something else.
         """
-        from llmlab.experiments.one_at_a_time import one_at_a_time
-        from llmlab.experiments.plan import Design
+        from llmlab.experiments.sweeps.one_at_a_time import one_at_a_time
+        from llmlab.experiments.sweeps.plan import Design
         from llmlab.results.sensitivity import Sensitivity
 
         base = Design(prompts, "", None, samples, *self._call(keywords))
@@ -214,13 +214,13 @@ class Lab:
 
     def runs(self) -> "pd.DataFrame":
         """The sweeps in the store, by id."""
-        from llmlab.experiments.frames import runs_frame
+        from llmlab.experiments.sweeps.frames import runs_frame
 
         return runs_frame(self._store.runs())
 
     def open_run(self, run: int | str | PathLike[str]) -> "Run":
         """A run from the store by its id, or from a saved file. It needs no key and sends nothing."""
-        from llmlab.experiments.frames import stored_run
+        from llmlab.experiments.sweeps.frames import stored_run
         from llmlab.results.run import Run
 
         opened = Run.load(run) if isinstance(run, str | PathLike) else Run(*stored_run(self._store, run))
@@ -233,7 +233,7 @@ class Lab:
     @property
     def history(self) -> "pd.DataFrame":
         """A row for each single request in the store: asks, chat rounds and panel runs."""
-        from llmlab.experiments.frames import history_frame
+        from llmlab.experiments.sweeps.frames import history_frame
 
         return history_frame(self._store.asks())
 
@@ -268,8 +268,8 @@ class Lab:
         check: bool = True,
         **keywords: Any,
     ) -> "Job[Run | Estimate]":
-        from llmlab.experiments.plan import Design
-        from llmlab.experiments.sweep import Sweep
+        from llmlab.experiments.sweeps.plan import Design
+        from llmlab.experiments.sweeps.sweep import Sweep
 
         if sweepable(parameter).name in keywords:
             raise InputError(f"{parameter} is being swept, so it can't also be held at {keywords[parameter]}.")

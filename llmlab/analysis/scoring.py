@@ -17,7 +17,7 @@ from llmlab.analysis.notes import counted
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.words import UNSPACED, Floats
 from llmlab.errors import InputError
-from llmlab.experiments.schemas import is_model, parse_json, schema_checker
+from llmlab.experiments.chat.schemas import is_model, parse_json, schema_checker
 from llmlab.protocol import COLUMNS
 from llmlab.settings.catalogue import suggest
 

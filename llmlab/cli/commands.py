@@ -23,7 +23,7 @@ from llmlab.views.console import watch
 from llmlab.views.reply import reply_facts
 
 if TYPE_CHECKING:
-    from llmlab.experiments.cases import Prompts
+    from llmlab.experiments.sweeps.cases import Prompts
 
 
 def sweep(arguments: Namespace) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from llmlab.experiments.next_token import Candidates
+from llmlab.experiments.tokens.next_token import Candidates
 from llmlab.sampling import Distribution, Scores, explain
 
 LARGEST_VOCABULARY = 200_000

@@ -6,11 +6,11 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from llmlab.errors import InputError
-from llmlab.experiments.chat_history import Turn, turns_of, usage_frame, waiting_calls
+from llmlab.experiments.chat.chat_history import Turn, turns_of, usage_frame, waiting_calls
+from llmlab.experiments.chat.conversation import Rules, take_turn, tool_message
+from llmlab.experiments.chat.tools import call_options, read_tools
 from llmlab.experiments.client import Client
-from llmlab.experiments.conversation import Rules, take_turn, tool_message
 from llmlab.experiments.jobs import Job
-from llmlab.experiments.tools import call_options, read_tools
 from llmlab.protocol import Emit, Message, ToolCall
 from llmlab.protocol.history import check_messages
 from llmlab.results.reply import Reply

@@ -9,7 +9,7 @@ import pandas as pd
 from llmlab.errors import InputError
 from llmlab.experiments.client import Client
 from llmlab.experiments.jobs import Job
-from llmlab.experiments.judging import verdicts
+from llmlab.experiments.sweeps.judging import verdicts
 from llmlab.views.console import watch
 
 

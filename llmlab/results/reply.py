@@ -75,7 +75,7 @@ class Reply:
 
     def coloured(self) -> Html:
         """The text coloured by each token's probability, with the alternatives on hover."""
-        from llmlab.experiments.inspection import with_alternatives
+        from llmlab.experiments.tokens.inspection import with_alternatives
         from llmlab.views.tokens import coloured
 
         client = self.client

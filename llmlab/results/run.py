@@ -15,11 +15,11 @@ from llmlab.analysis.notes import notes_on
 from llmlab.analysis.scoring import apply_scorers
 from llmlab.analysis.summary import summarize
 from llmlab.errors import InputError
-from llmlab.experiments.branching import branches
 from llmlab.experiments.client import Client
-from llmlab.experiments.inspection import token_statistics
+from llmlab.experiments.files.row_files import load_rows, save_rows
 from llmlab.experiments.jobs import Job
-from llmlab.experiments.row_files import load_rows, save_rows
+from llmlab.experiments.tokens.branching import branches
+from llmlab.experiments.tokens.inspection import token_statistics
 from llmlab.protocol import RunInfo
 from llmlab.results.judge import Judge
 from llmlab.views.branches import Branches

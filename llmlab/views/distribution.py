@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING
 
-from llmlab.experiments.outlook import Bar, Outlook
+from llmlab.experiments.tokens.outlook import Bar, Outlook
 from llmlab.views.html import render, visible
 
 if TYPE_CHECKING:

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
-from llmlab.experiments.chat_history import Turn
+from llmlab.experiments.chat.chat_history import Turn
 from llmlab.experiments.client import Exchange
 from llmlab.views.html import render
 from llmlab.views.reply import reply_facts

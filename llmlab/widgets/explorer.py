@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, cast
 import ipywidgets as w
 
 from llmlab.errors import InputError
-from llmlab.experiments.exploration import ROWS, Exploration, parameters_of, source_of
 from llmlab.experiments.jobs import Job, wait
-from llmlab.experiments.outlook import Outlook
+from llmlab.experiments.tokens.exploration import ROWS, Exploration, parameters_of, source_of
+from llmlab.experiments.tokens.outlook import Outlook
 from llmlab.protocol import Emit, Inspectable, Prompt, Raw
 from llmlab.sampling import stages_of
 from llmlab.settings import OFF, PARAMETERS, Settings

@@ -13,8 +13,8 @@ from llmlab.widgets.run_view import RunView
 from llmlab.widgets.sweep_form import SweepForm
 
 if TYPE_CHECKING:
-    from llmlab.experiments.estimate import Estimate
     from llmlab.experiments.jobs import Job
+    from llmlab.experiments.sweeps.estimate import Estimate
     from llmlab.lab import Lab
     from llmlab.results.run import Run
 

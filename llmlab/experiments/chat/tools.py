@@ -9,7 +9,7 @@ from functools import partial
 from typing import Annotated, Any
 
 from llmlab.errors import InputError
-from llmlab.experiments.schemas import is_model, json_copy, model_schema, parse_json, schema_checker, wire_format
+from llmlab.experiments.chat.schemas import is_model, json_copy, model_schema, parse_json, schema_checker, wire_format
 from llmlab.protocol import Options, ToolCall
 from llmlab.settings.stored import read_count
 

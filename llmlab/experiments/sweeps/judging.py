@@ -6,8 +6,8 @@ import re
 import pandas as pd
 
 from llmlab.experiments.client import Client
-from llmlab.experiments.plan import Design
-from llmlab.experiments.sweep import Sweep
+from llmlab.experiments.sweeps.plan import Design
+from llmlab.experiments.sweeps.sweep import Sweep
 from llmlab.protocol import Emit, Notice, Options
 from llmlab.settings import Settings
 

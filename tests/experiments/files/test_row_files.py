@@ -14,8 +14,8 @@ from hypothesis import strategies as st
 from python_calamine import CalamineWorkbook
 
 from llmlab.errors import InputError
-from llmlab.experiments import row_files
-from llmlab.experiments.row_files import load_rows, save_rows
+from llmlab.experiments.files import row_files
+from llmlab.experiments.files.row_files import load_rows, save_rows
 from llmlab.protocol import COLUMNS, RunInfo
 
 INFO = RunInfo("http", "m", "top_k", ["off", "5"], 1, 3, 7, {"top_p": {"exact": 0.0}}, {"stop": ["月"]}, scores=["ok"])

@@ -4,8 +4,8 @@ import pandas as pd
 import pytest
 
 from llmlab import Lab, LabError, Run, raw
-from llmlab.experiments import inspection
 from llmlab.experiments.jobs import Job
+from llmlab.experiments.tokens import inspection
 from llmlab.protocol import Options
 
 STORY = raw("Once upon a time, there was a")

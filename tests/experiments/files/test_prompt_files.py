@@ -10,8 +10,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from llmlab.errors import InputError
-from llmlab.experiments import prompt_files
-from llmlab.experiments.prompt_files import prompt_set, read_prompts
+from llmlab.experiments.files import prompt_files
+from llmlab.experiments.files.prompt_files import prompt_set, read_prompts
 from llmlab.protocol import raw
 
 TWO = ["Hello, world", "月亮"]

@@ -5,8 +5,8 @@ from collections.abc import Mapping
 
 from llmlab.errors import InputError
 from llmlab.experiments.client import Client
-from llmlab.experiments.next_token import Choice, LocalModel, MadeUp, Server, Source
-from llmlab.experiments.outlook import Forecaster, Outlook
+from llmlab.experiments.tokens.next_token import Choice, LocalModel, MadeUp, Server, Source
+from llmlab.experiments.tokens.outlook import Forecaster, Outlook
 from llmlab.protocol import Emit, Inspectable, Prompt
 from llmlab.sampling import sample
 from llmlab.settings import PARAMETERS, Settings, normalize

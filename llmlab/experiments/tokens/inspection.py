@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmlab.errors import InputError
+from llmlab.experiments.chat.tools import forces_a_call
 from llmlab.experiments.client import Client, Exchange
-from llmlab.experiments.tools import forces_a_call
 from llmlab.protocol import Completion, Emit, Inspectable, Options, Progress, RunInfo, ignore
 from llmlab.protocol.prompts import prompt_from_columns
 from llmlab.sampling import History, explain

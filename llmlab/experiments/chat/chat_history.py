@@ -6,8 +6,8 @@ from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING
 
 from llmlab.errors import InputError
+from llmlab.experiments.chat.turn import total, total_usage
 from llmlab.experiments.client import Exchange
-from llmlab.experiments.turn import total, total_usage
 from llmlab.protocol import COLUMNS, Message, ToolCall
 from llmlab.protocol.history import check_messages
 

@@ -5,10 +5,10 @@ from dataclasses import astuple, replace
 from typing import Any, TypeVar
 
 from llmlab.errors import BudgetExceeded, RequestFailed
+from llmlab.experiments.chat.context import check_context
+from llmlab.experiments.chat.schemas import format_fault
+from llmlab.experiments.chat.tools import forces_a_call
 from llmlab.experiments.client import Client, Exchange
-from llmlab.experiments.context import check_context
-from llmlab.experiments.schemas import format_fault
-from llmlab.experiments.tools import forces_a_call
 from llmlab.protocol import Completion, Emit, Notice, Options, Prompt, Raw, Usage
 from llmlab.settings import Settings
 from llmlab.settings.stored import read_count

@@ -7,8 +7,8 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from llmlab.errors import InputError
-from llmlab.experiments.exploration import Exploration
-from llmlab.experiments.next_token import MadeUp
+from llmlab.experiments.tokens.exploration import Exploration
+from llmlab.experiments.tokens.next_token import MadeUp
 from llmlab.protocol import ignore
 from llmlab.sampling import ORDERS
 from llmlab.settings import Settings

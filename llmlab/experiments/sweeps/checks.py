@@ -7,9 +7,9 @@ from itertools import combinations
 from typing import Any
 
 from llmlab.errors import ContextExceeded, SweepRefused
-from llmlab.experiments.context import measure
-from llmlab.experiments.plan import Plan
+from llmlab.experiments.chat.context import measure
 from llmlab.experiments.probe import probe
+from llmlab.experiments.sweeps.plan import Plan
 from llmlab.protocol import Emit, Notice, Request
 from llmlab.providers import providers_taking
 from llmlab.settings import MAX_TOKENS, PARAMETERS

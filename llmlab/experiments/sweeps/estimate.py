@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from llmlab.experiments.budget import longest_reply
-from llmlab.experiments.context import estimate_tokens
-from llmlab.experiments.plan import Plan
+from llmlab.experiments.chat.context import estimate_tokens
+from llmlab.experiments.sweeps.plan import Plan
 
 
 @dataclass(frozen=True, repr=False)

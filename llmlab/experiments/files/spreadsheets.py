@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from llmlab.errors import InputError
-from llmlab.experiments.plain_columns import as_json, plain_rows, plain_values
+from llmlab.experiments.files.plain_columns import as_json, plain_rows, plain_values
 from llmlab.protocol import RunInfo
 
 MAX_SHEET_ROWS = 1_048_575  # under the header

@@ -11,13 +11,13 @@ from typing import Self
 import pandas as pd
 
 from llmlab.errors import BudgetExceeded, ProviderUnusable, RequestFailed
-from llmlab.experiments.checks import confirm_fit, confirm_honoured, notes_before, refuse_if_meaningless
 from llmlab.experiments.client import Client
-from llmlab.experiments.estimate import Estimate, estimate
-from llmlab.experiments.frames import sweep_frame
-from llmlab.experiments.plan import Design, Plan
 from llmlab.experiments.records import Record, record_of, record_of_failure
 from llmlab.experiments.store import Found
+from llmlab.experiments.sweeps.checks import confirm_fit, confirm_honoured, notes_before, refuse_if_meaningless
+from llmlab.experiments.sweeps.estimate import Estimate, estimate
+from llmlab.experiments.sweeps.frames import sweep_frame
+from llmlab.experiments.sweeps.plan import Design, Plan
 from llmlab.protocol import Delta, Emit, Meter, Notice, Progress, Usage
 
 GRACE_SECONDS = 2  # for replies already on their way, and so paid for, when a sweep has to stop

@@ -2,7 +2,7 @@ import pytest
 
 from llmlab import Lab, raw
 from llmlab.errors import ContextExceeded, InputError
-from llmlab.experiments.turn import GO_ON
+from llmlab.experiments.chat.turn import GO_ON
 from llmlab.protocol import Notice
 from tests.scripts import in_turn, saying
 

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from llmlab.experiments.plain_columns import DtypeName, as_json, dtype_name, plain_values, typed_column
+from llmlab.experiments.files.plain_columns import DtypeName, as_json, dtype_name, plain_values, typed_column
 from llmlab.experiments.records import Record
 from llmlab.experiments.store import Store
 from llmlab.protocol import COLUMNS, RunInfo

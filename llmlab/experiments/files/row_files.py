@@ -11,7 +11,7 @@ from typing import Any
 import pandas as pd
 
 from llmlab.errors import InputError
-from llmlab.experiments.plain_columns import (
+from llmlab.experiments.files.plain_columns import (
     DtypeName,
     as_json,
     dtype_called,
@@ -21,7 +21,7 @@ from llmlab.experiments.plain_columns import (
     typed_column,
     written_out,
 )
-from llmlab.experiments.spreadsheets import write_csv, write_xlsx
+from llmlab.experiments.files.spreadsheets import write_csv, write_xlsx
 from llmlab.protocol import COLUMNS, RunInfo
 
 FORMAT = 1

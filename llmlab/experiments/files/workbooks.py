@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from llmlab.errors import InputError
-from llmlab.experiments.tables import (
+from llmlab.experiments.files.tables import (
     HEADER_WITHIN_ROWS,
     Record,
     Row,

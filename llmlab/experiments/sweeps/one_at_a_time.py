@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import TypeVar
 
 from llmlab.errors import SweepRefused
-from llmlab.experiments.cases import as_table
 from llmlab.experiments.client import Client
-from llmlab.experiments.plan import Design, default_grid
-from llmlab.experiments.sweep import Sweep
+from llmlab.experiments.sweeps.cases import as_table
+from llmlab.experiments.sweeps.plan import Design, default_grid
+from llmlab.experiments.sweeps.sweep import Sweep
 from llmlab.protocol import Emit, Event, Notice
 from llmlab.settings import MAX_TOKENS, OFF, Parameter, label_of, stored_as_written, sweepable
 

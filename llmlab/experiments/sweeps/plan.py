@@ -8,9 +8,9 @@ from functools import lru_cache
 from typing import Any
 
 from llmlab.errors import InputError
-from llmlab.experiments.cases import Case, Prompts, cases_of
 from llmlab.experiments.client import Client
-from llmlab.experiments.frames import Layout
+from llmlab.experiments.sweeps.cases import Case, Prompts, cases_of
+from llmlab.experiments.sweeps.frames import Layout
 from llmlab.protocol import Options, Request, RunInfo
 from llmlab.providers import in_range
 from llmlab.settings import MAX_TOKENS, OFF, Parameter, Settings, label_of, normalize, stored_as_written, sweepable

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from llmlab.errors import InputError
-from llmlab.experiments.json_records import json_records
-from llmlab.experiments.tables import (
+from llmlab.experiments.files.json_records import json_records
+from llmlab.experiments.files.tables import (
     Record,
     Wanted,
     delimited_records,
@@ -17,7 +17,7 @@ from llmlab.experiments.tables import (
     refuse_rows,
     spelling,
 )
-from llmlab.experiments.workbooks import ErrorCell, sheet_records
+from llmlab.experiments.files.workbooks import ErrorCell, sheet_records
 from llmlab.protocol import Prompt, Raw
 from llmlab.protocol.history import check_messages
 from llmlab.resources import shipped

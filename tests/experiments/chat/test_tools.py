@@ -8,8 +8,8 @@ from openai.lib._parsing import type_to_response_format_param
 from pydantic import BaseModel, Field
 
 from llmlab.errors import InputError
-from llmlab.experiments.schemas import format_fault, schema_checker, subschemas
-from llmlab.experiments.tools import arguments_of, call_options, read_tools, valid_tool_call
+from llmlab.experiments.chat.schemas import format_fault, schema_checker, subschemas
+from llmlab.experiments.chat.tools import arguments_of, call_options, read_tools, valid_tool_call
 
 
 class Berth(BaseModel):

@@ -8,12 +8,12 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from llmlab.errors import RequestFailed
-from llmlab.experiments.chat_history import ToolResult, Turn, waiting_calls
+from llmlab.experiments.chat.chat_history import ToolResult, Turn, waiting_calls
+from llmlab.experiments.chat.context import trimmed
+from llmlab.experiments.chat.schemas import parse_json
+from llmlab.experiments.chat.tools import Tool, arguments_of, forces_a_call
+from llmlab.experiments.chat.turn import answer_in_parts, joined
 from llmlab.experiments.client import Client, Exchange
-from llmlab.experiments.context import trimmed
-from llmlab.experiments.schemas import parse_json
-from llmlab.experiments.tools import Tool, arguments_of, forces_a_call
-from llmlab.experiments.turn import answer_in_parts, joined
 from llmlab.protocol import Completion, Emit, Event, Message, Notice, Options, ToolCall
 from llmlab.settings import Settings
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from llmlab.errors import InputError
-from llmlab.experiments.tables import Record, refuse_rows, spelling
+from llmlab.experiments.files.tables import Record, refuse_rows, spelling
 
 _GAP = re.compile(r"[\s\ufeff]*")  # files joined end to end keep their byte-order marks
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from llmlab.experiments.next_token import Candidates
+from llmlab.experiments.tokens.next_token import Candidates
 from llmlab.experiments.unseen import Cases, cases, guesses
 from llmlab.sampling import Distribution, explain
 from llmlab.sampling.stages import STAGES

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from llmlab.errors import InputError
 from llmlab.experiments.client import Client
-from llmlab.experiments.inspection import author_of, is_constrained, prompt_tokens, tokens_of
+from llmlab.experiments.tokens.inspection import author_of, is_constrained, prompt_tokens, tokens_of
 from llmlab.protocol import Inspectable, RunInfo, ignore
 from llmlab.sampling import History, explain
 

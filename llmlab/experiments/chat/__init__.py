@@ -1,0 +1,1 @@
+"""Turns, conversations, tools and structured output."""

@@ -1,0 +1,1 @@
+"""Prompt files in, and rows out and in again."""

@@ -1,0 +1,1 @@
+"""Plan a sweep, check it, run it and make its frame."""

@@ -1,0 +1,1 @@
+"""One token at a time: its distribution, its alternatives, and where replies part."""
