@@ -32,6 +32,7 @@ class Painter:
     def __init__(self, *, progress: bool = True) -> None:
         self._shows_progress = progress
         self._bar: Any = None
+        self._counting = 0, ""
         self._bar_due = time.monotonic() + QUIET_SECONDS
         self._quiet_until = 0.0
         self._mid_line = False
@@ -66,12 +67,13 @@ class Painter:
     def _advance(self, progress: Progress) -> None:
         from tqdm.auto import tqdm
 
-        if self._bar is None or (self._bar.total, self._bar.unit) != (progress.total, progress.unit):
+        if self._bar is None or self._counting != (progress.total, progress.unit):
             self.close()
+            self._counting = progress.total, progress.unit
             in_bytes = progress.unit == "B"
             # With miniters=0 the clock runs on while the count stands still.
             look = {"unit": progress.unit, "unit_scale": in_bytes, "leave": False, "miniters": 0, "smoothing": 0}
-            self._bar = tqdm(total=progress.total, initial=progress.done, **look)
+            self._bar = tqdm(total=progress.total, initial=progress.done, disable=None, **look)  # not into a log file
         self._bar.update(progress.done - self._bar.n)
 
     def _end_line(self) -> None:

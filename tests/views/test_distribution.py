@@ -7,7 +7,7 @@ from llmlab.protocol import Completion
 from llmlab.views.distribution import bars_html, outlook_frame, percent, plot_outlook
 from llmlab.views.figures import png
 from llmlab.views.tokens import coloured
-from tests.experiments.test_exploration import THREE, explore
+from tests.experiments.tokens.test_exploration import THREE, explore
 
 
 @pytest.mark.parametrize(

@@ -4,12 +4,11 @@ import hashlib
 import json
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
-from functools import lru_cache
 from typing import Any
 
 from llmlab.errors import InputError
 from llmlab.experiments.client import Client
-from llmlab.experiments.sweeps.cases import Case, Prompts, cases_of
+from llmlab.experiments.sweeps.cases import Prompts, cases_of
 from llmlab.experiments.sweeps.frames import Layout
 from llmlab.protocol import Options, Request, RunInfo
 from llmlab.providers import in_range
@@ -61,16 +60,25 @@ class Plan:
                 f"{len(self.cases):,} prompts x {len(self.points)} values x {self.samples:,} samples make "
                 f"{self.size:,} rows, and a sweep may have {MAX_ROWS:,}. Split it into several."
             )
-        # A cell is a prompt at a value. Not every cell's request is kept, so that memory follows the replies alone.
-        self.cell_request = lru_cache(maxsize=20_000)(self._cell_request)
+        self._requests: dict[int, Request] = {}
 
     @property
     def cells(self) -> range:
+        """A cell is a prompt at a value."""
         return range(len(self.cases) * len(self.points))
 
     def sending_order(self) -> Iterator[int]:
         """Sample by sample across all values, so that drift or an early stop can't pass for an effect."""
         return (cell * self.samples + sample for sample in range(self.samples) for cell in self.cells)
+
+    def cell_request(self, cell: int) -> Request:
+        if cell not in self._requests:
+            number, place = divmod(cell, len(self.points))
+            case, point = self.cases[number], self.points[place]
+            request = self.client.request(case.prompt, point.settings, replace(self.options, system=case.system))
+            # The trace is most of a request's memory, and it is the same for every prompt.
+            self._requests[cell] = replace(request, steps=self.cell_request(place).steps) if number else request
+        return self._requests[cell]
 
     def request(self, position: int) -> Request:
         return self.cell_request(position // self.samples).with_seed(self._seed(position))
@@ -141,11 +149,6 @@ class Plan:
         if number is None and self.parameter is MAX_TOKENS:
             raise InputError("A sweep's replies always have a cap, so max_tokens can't be off. Give a large number.")
         return Point(label_of(self.parameter, stored), number, settings)
-
-    def _cell_request(self, cell: int) -> Request:
-        case: Case = self.cases[cell // len(self.points)]
-        point = self.points[cell % len(self.points)]
-        return self.client.request(case.prompt, point.settings, replace(self.options, system=case.system))
 
     def _seed(self, position: int) -> int:
         """The same at every value, so that comparisons are paired."""

@@ -1,0 +1,24 @@
+PRAGMA application_id = 1280068940;
+PRAGMA user_version = 1;
+BEGIN TRANSACTION;
+CREATE TABLE asks (id INTEGER PRIMARY KEY, record TEXT NOT NULL);
+INSERT INTO "asks" VALUES(1,'{"provider": "local", "model": "HuggingFaceTB/SmolLM2-135M-Instruct", "fallback_for": null, "prompt": "Name a bird.", "prompt_kind": "chat", "system": null, "sent": {"temperature": 0.7, "top_k": 50, "presence_penalty": -0.5, "max_tokens": 4, "stop": ["\u5b8c"], "seed": 1}, "dropped": {}, "seed": 1, "text": "This bird is known", "finish_reason": "length", "prompt_tokens": 34, "completion_tokens": 4, "total_tokens": 38, "cost": 0.0, "latency_s": 0.1021022909999374, "created": 1798882101.667856, "served_model": "HuggingFaceTB/SmolLM2-135M-Instruct", "token_ids": [1348, 5615, 314, 1343], "logprobs": [-4.4053285121917725, -1.4037375450134277, -0.325653076171875, -1.7742451429367065], "logprobs_kind": "raw"}');
+CREATE TABLE findings (key TEXT PRIMARY KEY, finding TEXT NOT NULL);
+CREATE TABLE run_rows (run INTEGER, position INTEGER, sample INTEGER, cached INTEGER,
+                                  PRIMARY KEY (run, position)) WITHOUT ROWID;
+INSERT INTO "run_rows" VALUES(1,0,1,0);
+INSERT INTO "run_rows" VALUES(1,1,3,0);
+INSERT INTO "run_rows" VALUES(1,2,2,0);
+INSERT INTO "run_rows" VALUES(1,3,4,0);
+CREATE TABLE runs (id INTEGER PRIMARY KEY AUTOINCREMENT, created REAL, info TEXT, layout TEXT);
+INSERT INTO "runs" VALUES(1,1.79888210138606786728e+09,'{"provider": "local", "model": "HuggingFaceTB/SmolLM2-135M-Instruct", "parameter": "top_p", "labels": ["off", "0.5"], "samples": 2, "planned": 4, "seed": 0, "settings": {"temperature": 0.7, "top_p": -1.0, "top_k": 0, "frequency_penalty": -1.0, "presence_penalty": {"exact": -0.5}, "max_tokens": 4, "stop": ["\u5b8c"]}, "held": {"temperature": 0.7, "top_k": 50, "presence_penalty": -0.5, "max_tokens": 4, "stop": ["\u5b8c"]}, "id": null, "options": {}, "notes": [], "scores": [], "model_labelled": [], "order": "transformers"}','{"prompts": {"prompt": ["Name a fish. \u9c7c"], "prompt_kind": ["chat"], "system": [null], "prompt_id": ["a"], "weight": [3]}, "values": [null, 0.5], "accounts": {"chat": [{"sent": {"temperature": 0.7, "top_k": 50, "presence_penalty": -0.5, "max_tokens": 4, "stop": ["\u5b8c"]}, "dropped": {}}, {"sent": {"temperature": 0.7, "top_p": 0.5, "top_k": 50, "presence_penalty": -0.5, "max_tokens": 4, "stop": ["\u5b8c"]}, "dropped": {}}]}, "fallback_for": null, "dtypes": {"prompt": "str", "prompt_kind": "str", "system": "object", "prompt_id": "str", "weight": "int64"}}');
+CREATE TABLE samples (id INTEGER PRIMARY KEY AUTOINCREMENT, key BLOB, record TEXT NOT NULL);
+INSERT INTO "samples" VALUES(1,X'E7B54BE668EF0F55BDA11AE2AB0B3B80','{"seed": 536114249, "text": "The fish I mentioned", "finish_reason": "length", "prompt_tokens": 37, "completion_tokens": 4, "total_tokens": 41, "cost": 0.0, "latency_s": 0.158369025999491, "created": 1798882101.5450478, "served_model": "HuggingFaceTB/SmolLM2-135M-Instruct", "token_ids": [504, 2698, 339, 4415], "logprobs": [-2.4525861740112305, -1.517154335975647, -0.982322096824646, -1.5251688957214355], "logprobs_kind": "raw"}');
+INSERT INTO "samples" VALUES(2,X'0F0322652F74C9009EE7A325E6E40477','{"seed": 536114249, "text": "The fish I''m", "finish_reason": "length", "prompt_tokens": 37, "completion_tokens": 4, "total_tokens": 41, "cost": 0.0, "latency_s": 0.1575559479997537, "created": 1798882101.5459027, "served_model": "HuggingFaceTB/SmolLM2-135M-Instruct", "token_ids": [504, 2698, 339, 5248], "logprobs": [-2.4525861740112305, -1.517154335975647, -0.982322096824646, -0.9953398704528809], "logprobs_kind": "raw"}');
+INSERT INTO "samples" VALUES(3,X'244FAD5D1D1F3B8BF0F0F7BD8D9CC37B','{"seed": 1223545490, "text": "\u9c7c", "finish_reason": "length", "prompt_tokens": 37, "completion_tokens": 4, "total_tokens": 41, "cost": 0.0, "latency_s": 0.15804944100000284, "created": 1798882101.5467036, "served_model": "HuggingFaceTB/SmolLM2-135M-Instruct", "token_ids": [180, 126, 137, 178], "logprobs": [-3.2975263595581055, -0.041541412472724915, -0.00032944019767455757, -2.1013835668563843], "logprobs_kind": "raw"}');
+INSERT INTO "samples" VALUES(4,X'DD35CAEEC26B2FEC44B76876FA1C919E','{"seed": 1223545490, "text": "\u9c7c", "finish_reason": "length", "prompt_tokens": 37, "completion_tokens": 4, "total_tokens": 41, "cost": 0.0, "latency_s": 0.15874978200008627, "created": 1798882101.5475924, "served_model": "HuggingFaceTB/SmolLM2-135M-Instruct", "token_ids": [180, 126, 137, 178], "logprobs": [-3.2975263595581055, -0.041541412472724915, -0.00032944019767455757, -2.1013835668563843], "logprobs_kind": "raw"}');
+CREATE INDEX samples_by_key ON samples (key);
+DELETE FROM "sqlite_sequence";
+INSERT INTO "sqlite_sequence" VALUES('runs',1);
+INSERT INTO "sqlite_sequence" VALUES('samples',4);
+COMMIT;
