@@ -150,10 +150,11 @@ def jupyter_server(chromium, tmp_path_factory):
         process = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
     try:
         deadline = time.monotonic() + TIMEOUT_S
-        while "is running at" not in (said := log.read_text(encoding="utf-8", errors="replace")):
-            assert process.poll() is None and time.monotonic() < deadline, said
+        # The server writes this file, with its port, a moment after it logs that it is running.
+        while not (written := b"".join(path.read_bytes() for path in home.glob("runtime/jpserver-*.json"))):
+            assert process.poll() is None and time.monotonic() < deadline, log.read_bytes()
             time.sleep(0.2)
-        about = json.loads(next((home / "runtime").glob("jpserver-*.json")).read_bytes())
+        about = json.loads(written)
         yield Server(f"http://127.0.0.1:{about['port']}", token, folder)
     finally:
         process.terminate()

@@ -9,7 +9,8 @@ from typing import Any
 import tokenizers
 from llguidance import LLTokenizer
 
-from llmlab.errors import InputError, ModelError
+from llmlab.errors import ModelError
+from llmlab.protocol.prompts import check_sendable
 
 # A Unicode noncharacter. Inside a special token's spelling it hides the token, and the normalizer then removes it.
 VEIL = "\ufdd0"
@@ -40,10 +41,7 @@ class Vocabulary:
         return self._spellings.sub(lambda match: match[0][0] + VEIL + match[0][1:], text)
 
     def encode(self, text: str, *, add_special_tokens: bool) -> list[int]:
-        try:
-            text.encode("utf-8")
-        except UnicodeEncodeError as error:
-            raise InputError(f"The prompt has half a character, {text[error.start]!r}. Remove it.") from None
+        check_sendable("The prompt", text)
         tokenizer = self._unveiling_tokenizer if VEIL in text else self._tokenizer
         tokens = list(tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
         if max(tokens, default=0) >= self.size:
