@@ -56,7 +56,8 @@ def _gaps(samples: Samples, info: RunInfo) -> list[Caveat]:
     found = []
     if len(samples) < info.planned:
         done = f"{len(samples):,} of {counted(info.planned, 'row')}"
-        found.append(Caveat(f"The run is unfinished: it has {done}. Run it again to finish it.", f"unfinished: {done}"))
+        sentence = f"The run is unfinished: it has {done}. Short replies finish first, so run it again for the rest."
+        found.append(Caveat(sentence, f"unfinished: {done}"))
     if (failed := ~samples.answered).any():
         sentence = f"Failed: {_where(samples, failed, info)}. Failed rows count in no metric or score."
         commonest = str(samples.frame["error"].mode().iloc[0])
