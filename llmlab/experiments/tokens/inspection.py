@@ -14,7 +14,7 @@ from llmlab.experiments.chat.tools import forces_a_call
 from llmlab.experiments.client import Client, Exchange
 from llmlab.protocol import Completion, Emit, Inspectable, Options, Progress, RunInfo, ignore
 from llmlab.protocol.prompts import prompt_from_columns
-from llmlab.sampling import History, explain
+from llmlab.sampling import History, explain, log_sum_exp
 from llmlab.settings import Settings
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 ALTERNATIVES = 5
 CHUNK = 256  # positions whose logits are held at once: 50 MB for the embedded model
+ROUNDING = 0.1  # the mean gap in logprob allowed between two passes, which is wide enough for 16-bit arithmetic
 
 
 async def token_statistics(client: Client, frame: "pd.DataFrame", info: RunInfo, emit: Emit) -> "pd.DataFrame":
@@ -48,6 +49,7 @@ async def token_statistics(client: Client, frame: "pd.DataFrame", info: RunInfo,
     for done, ((prompt, generated), indices) in enumerate(groups.items(), 1):
         means[indices] = 0
         async for start, logits in _replay(model, prompt, generated):
+            _require_same_model(logits, generated[start:], frame["logprobs"].iloc[indices[0]][start:], info)
             for index in indices:
                 params, order = frame["sent"].iloc[index], info.order or model.order
                 sums = await asyncio.to_thread(_sums, logits, params, order, prompt, generated, start)
@@ -110,6 +112,15 @@ async def _replay(
     for start in range(0, len(generated), CHUNK):
         end = min(start + CHUNK, len(generated))
         yield start, await model.logits([*prompt, *generated[: end - 1]], last=end - start)
+
+
+def _require_same_model(
+    logits: NDArray[np.float32], tokens: Sequence[int], logprobs: Sequence[float], info: RunInfo
+) -> None:
+    """A name can outlive its weights, but the rows' own logprobs show which weights wrote them."""
+    gaps = [row[token] - log_sum_exp(row) - then for row, token, then in zip(logits, tokens, logprobs, strict=False)]
+    if np.abs(gaps).mean() > ROUNDING:
+        raise InputError(f"{info.model} has changed since it wrote these rows. Sweep again, and inspect that run.")
 
 
 def _sums(
