@@ -14,9 +14,9 @@ from llmlab.analysis.samples import Samples, combined
 from llmlab.analysis.words import Floats
 from llmlab.errors import InputError
 from llmlab.protocol import COLUMNS
+from llmlab.protocol.completion import PLACEHOLDER_LOGPROB
 from llmlab.settings.catalogue import suggest
 
-_PLACEHOLDER_LOGPROB = -9999  # what some servers write for a logprob that they don't report
 _NO_USAGE = "the provider reported no token counts"
 _NOT_INSPECTED = "it has to be computed first, with run.inspect() on the embedded model"
 _ONE_REPLY = "it needs two or more non-empty replies to a prompt"
@@ -106,7 +106,7 @@ def _log_perplexity(samples: Samples) -> Floats:
     for row, logprobs in zip(np.flatnonzero(is_raw), samples.frame["logprobs"][is_raw], strict=True):
         numbers = np.array(logprobs, dtype=float, ndmin=1)
         # Unknown logprobs are the least likely tokens', so a mean of the rest would be too low.
-        if len(numbers) and numbers.min() > _PLACEHOLDER_LOGPROB:
+        if len(numbers) and numbers.min() > PLACEHOLDER_LOGPROB:
             surprise[row], tokens[row] = -numbers.sum(), len(numbers)
     usable = samples.shared(~np.isnan(tokens))
     weight = np.where(usable, 1 / np.maximum(np.bincount(samples.cell, usable)[samples.cell], 1), 0)

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
+PLACEHOLDER_LOGPROB = -9999  # what OpenAI-style servers write for "too unlikely to tell"
+
 
 @dataclass(frozen=True, slots=True)
 class Usage:

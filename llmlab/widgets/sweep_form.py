@@ -9,9 +9,8 @@ import ipywidgets as w
 import llmlab
 from llmlab.analysis.scoring import matches, valid_json
 from llmlab.errors import InputError
-from llmlab.experiments.files.prompt_files import SUFFIXES, prompt_set, read_prompts
+from llmlab.experiments.files.prompt_files import SUFFIXES, prompt_set, prompt_set_files, read_prompts
 from llmlab.providers import drop_reason, in_range
-from llmlab.resources import shipped
 from llmlab.settings import MAX_TOKENS, PARAMETERS, sweepable
 from llmlab.settings.stored import read_count, read_stored
 from llmlab.widgets.ask_tab import PromptBoxes
@@ -27,8 +26,7 @@ TYPED, FILE = "typed here", "from a file"
 class SweepForm:
     def __init__(self, lab: "Lab") -> None:
         self._lab = lab
-        sets = sorted(path.stem for path in (shipped("data") / "prompts").iterdir() if path.suffix in SUFFIXES)
-        sources = [(TYPED, TYPED), (FILE, FILE), *((f"set: {name}", name) for name in sets)]
+        sources = [(TYPED, TYPED), (FILE, FILE), *((f"set: {name}", name) for name in prompt_set_files())]
         self.source = w.Dropdown(options=sources)
         self.boxes = boxes = PromptBoxes()
         boxes.text.rows = 2

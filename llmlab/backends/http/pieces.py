@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from llmlab.protocol import ToolCall
+from llmlab.protocol.completion import PLACEHOLDER_LOGPROB
 
 _OPEN, _CLOSE = "<think>", "</think>"
-_PLACEHOLDER_LOGPROB = -9999  # OpenAI's word for "too unlikely to tell"
 
 
 class Text:
@@ -137,7 +137,7 @@ class Logprobs:
 
 
 def _known(logprob: object) -> float | None:
-    return float(logprob) if isinstance(logprob, int | float) and _PLACEHOLDER_LOGPROB < logprob < 1 else None
+    return float(logprob) if isinstance(logprob, int | float) and PLACEHOLDER_LOGPROB < logprob < 1 else None
 
 
 def _is_json(text: str) -> bool:

@@ -74,10 +74,14 @@ def read_prompts(
 
 def prompt_set(name: str) -> "pd.DataFrame":
     """The prompts called `stories`, `facts`, `extraction`, `openings` or `chinese`."""
-    files = {path.stem: path for path in sorted((shipped("data") / "prompts").iterdir()) if path.suffix in SUFFIXES}
+    files = prompt_set_files()
     if name not in files:
         raise InputError(f"There is no prompt set {name!r}. {suggest(name, list(files))}")
     return read_prompts(files[name], raw=name in RAW_SETS)
+
+
+def prompt_set_files() -> dict[str, Path]:
+    return {path.stem: path for path in sorted((shipped("data") / "prompts").iterdir()) if path.suffix in SUFFIXES}
 
 
 def _read(path: Path, wanted: Wanted, sheet: str | int | None, separator: str | None, encoding: str) -> list[Record]:
