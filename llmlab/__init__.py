@@ -11,33 +11,33 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from llmlab.analysis.scoring import matches, valid_json
+    from llmlab.client.budget import Budget
+    from llmlab.client.prices import Price
     from llmlab.errors import LabError
-    from llmlab.experiments.budget import Budget
-    from llmlab.experiments.chat.tools import valid_tool_call
-    from llmlab.experiments.files.prompt_files import prompt_set, read_prompts
-    from llmlab.experiments.prices import Price
+    from llmlab.files.prompt_files import prompt_set, read_prompts
     from llmlab.lab import Lab
     from llmlab.protocol import raw
     from llmlab.providers import Profile
-    from llmlab.results.comparison import compare
-    from llmlab.results.judge import judge
-    from llmlab.results.run import Run
     from llmlab.settings import DEFAULT, OFF, Settings, exact, normalize
+    from llmlab.sweeps.comparison import compare
+    from llmlab.sweeps.judge import judge
+    from llmlab.sweeps.run import Run
+    from llmlab.tools.tools import valid_tool_call
 
 # Each name loads its module on first use, so that `import llmlab` and `llmlab --help` are instant.
 _MODULES = {
     "analysis.scoring": ("matches", "valid_json"),
     "errors": ("LabError",),
-    "experiments.budget": ("Budget",),
-    "experiments.prices": ("Price",),
-    "experiments.files.prompt_files": ("prompt_set", "read_prompts"),
-    "experiments.chat.tools": ("valid_tool_call",),
+    "client.budget": ("Budget",),
+    "client.prices": ("Price",),
+    "files.prompt_files": ("prompt_set", "read_prompts"),
+    "tools.tools": ("valid_tool_call",),
     "lab": ("Lab",),
     "protocol": ("raw",),
     "providers": ("Profile",),
-    "results.comparison": ("compare",),
-    "results.judge": ("judge",),
-    "results.run": ("Run",),
+    "sweeps.comparison": ("compare",),
+    "sweeps.judge": ("judge",),
+    "sweeps.run": ("Run",),
     "settings": ("DEFAULT", "OFF", "Settings", "exact", "normalize"),
 }
 

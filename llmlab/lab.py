@@ -5,30 +5,30 @@ from dataclasses import fields, replace
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
+from llmlab.chat.preview import Preview
+from llmlab.chat.reply import Reply, Stream
+from llmlab.chat.turn import answer
+from llmlab.client.budget import Budget
+from llmlab.client.connection import OwnProfile, connect
+from llmlab.client.jobs import Job
+from llmlab.client.prices import Price
 from llmlab.errors import InputError, StoreError
-from llmlab.experiments.budget import Budget
-from llmlab.experiments.chat.tools import call_options
-from llmlab.experiments.chat.turn import answer
-from llmlab.experiments.connection import OwnProfile, connect
-from llmlab.experiments.jobs import Job
-from llmlab.experiments.prices import Price
-from llmlab.experiments.store import Store
 from llmlab.protocol import Emit, Options, Prompt
-from llmlab.results.preview import Preview
-from llmlab.results.reply import Reply, Stream
 from llmlab.settings import PARAMETERS, Settings, sweepable
+from llmlab.store.store import Store
+from llmlab.tools.tools import call_options
 from llmlab.views.console import watch
 
 if TYPE_CHECKING:  # these bring pandas, matplotlib or ipywidgets, which a single ask does without
     import pandas as pd
 
-    from llmlab.experiments.sweeps.cases import Prompts
-    from llmlab.experiments.sweeps.estimate import Estimate
-    from llmlab.experiments.sweeps.sweep import Sweep
-    from llmlab.results.chat import Chat
-    from llmlab.results.probe import ProbeReport
-    from llmlab.results.run import Run
-    from llmlab.results.sensitivity import Sensitivity
+    from llmlab.chat.chat import Chat
+    from llmlab.probe.report import ProbeReport
+    from llmlab.sweeps.cases import Prompts
+    from llmlab.sweeps.estimate import Estimate
+    from llmlab.sweeps.run import Run
+    from llmlab.sweeps.sensitivity import Sensitivity
+    from llmlab.sweeps.sweep import Sweep
     from llmlab.widgets.explorer import Explorer
     from llmlab.widgets.panel import Panel
 
@@ -84,7 +84,7 @@ class Lab:
         }
         this_model: dict[str, Any] = {"prices": prices, "fallback": fallback, "context": context}
         self.client = connect(model, tokenizer=tokenizer, **this_model, **self._here, **self._anywhere)
-        if order and self.client.target.url is not None:
+        if order and not self.client.target.local:
             raise InputError("order= is for a local model. A server applies the sampler's stages in its own order.")
 
     @property
@@ -143,7 +143,7 @@ class Lab:
 
     def chat(self, **keywords: Any) -> "Chat":
         """A conversation, which sends its whole history each turn: `lab.chat(system="...", tools=[function])`."""
-        from llmlab.results.chat import Chat
+        from llmlab.chat.chat import Chat
 
         return Chat(self.client, self.settings, **keywords)
 
@@ -179,9 +179,9 @@ class Lab:
 
         The result's `by(metric)` and `score(...)` rank the same rows by something else.
         """
-        from llmlab.experiments.sweeps.one_at_a_time import one_at_a_time
-        from llmlab.experiments.sweeps.plan import Design
-        from llmlab.results.sensitivity import Sensitivity
+        from llmlab.sweeps.one_at_a_time import one_at_a_time
+        from llmlab.sweeps.plan import Design
+        from llmlab.sweeps.sensitivity import Sensitivity
 
         base = Design(prompts, "", None, samples, *self._call(keywords))
         names = list(PARAMETERS) if parameters is None else _as_names(parameters)
@@ -190,8 +190,8 @@ class Lab:
 
     def probe(self, parameters: Sequence[str] | None = None) -> "ProbeReport":
         """Which parameters the server really honours, from a few cheap requests each."""
-        from llmlab.experiments.probe import probe
-        from llmlab.results.probe import ProbeReport
+        from llmlab.probe.report import ProbeReport
+        from llmlab.probe.trials import probe
 
         async def work(emit: Emit) -> ProbeReport:
             client = await self.client.for_many_requests(emit)
@@ -214,14 +214,14 @@ class Lab:
 
     def runs(self) -> "pd.DataFrame":
         """The sweeps in the store, by id."""
-        from llmlab.experiments.sweeps.frames import runs_frame
+        from llmlab.sweeps.frames import runs_frame
 
         return runs_frame(self._store.runs())
 
     def open_run(self, run: int | str | PathLike[str]) -> "Run":
         """A run from the store by its id, or from a saved file. It needs no key and sends nothing."""
-        from llmlab.experiments.sweeps.frames import stored_run
-        from llmlab.results.run import Run
+        from llmlab.sweeps.frames import stored_run
+        from llmlab.sweeps.run import Run
 
         opened = Run.load(run) if isinstance(run, str | PathLike) else Run(*stored_run(self._store, run))
         return replace(opened, client=self.client) if opened.name == self.name else opened
@@ -233,7 +233,7 @@ class Lab:
     @property
     def history(self) -> "pd.DataFrame":
         """A row for each single request in the store: asks, chat rounds and panel runs."""
-        from llmlab.experiments.sweeps.frames import history_frame
+        from llmlab.sweeps.frames import history_frame
 
         return history_frame(self._store.asks())
 
@@ -268,8 +268,8 @@ class Lab:
         check: bool = True,
         **keywords: Any,
     ) -> "Job[Run | Estimate]":
-        from llmlab.experiments.sweeps.plan import Design
-        from llmlab.experiments.sweeps.sweep import Sweep
+        from llmlab.sweeps.plan import Design
+        from llmlab.sweeps.sweep import Sweep
 
         if sweepable(parameter).name in keywords:
             raise InputError(f"{parameter} is being swept, so it can't also be held at {keywords[parameter]}.")
@@ -282,7 +282,7 @@ class Lab:
         return Job(work)
 
     async def _run(self, sweep: "Sweep", emit: Emit, *, check: bool = True) -> "Run":
-        from llmlab.results.run import Run
+        from llmlab.sweeps.run import Run
 
         try:
             await sweep.run(emit, check=check)

@@ -87,12 +87,13 @@ def _wrapped(text, body):
 class Stub:
     """`models` lists ids or whole entries; a function there answers GET /models as `reply` answers a POST."""
 
-    def __init__(self, record=True):
+    def __init__(self, record=True, port=0):
         self.reply = text_for
         self.models = ["m"]
         self.requests = []
         self.url = None
         self._record = record
+        self._port = port
 
     @property
     def bodies(self):
@@ -120,7 +121,7 @@ class Stub:
         server = web.Server(self._handle, access_log=None, handler_cancellation=True)
         self._runner = web.ServerRunner(server, shutdown_timeout=0.05)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=2048).start()
+        await web.TCPSite(self._runner, "127.0.0.1", self._port, backlog=2048).start()
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
 
     async def _handle(self, request):

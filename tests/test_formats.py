@@ -9,7 +9,7 @@ import pytest
 
 from llmlab import Lab, Run, Settings, exact
 
-VERSIONS = sorted((Path(__file__).parent / "formats").iterdir())
+VERSIONS = sorted((Path(__file__).parent / "formats").glob("[0-9]*"))
 pytestmark = pytest.mark.parametrize("folder", VERSIONS, ids=lambda folder: folder.name)
 
 

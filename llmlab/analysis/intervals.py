@@ -40,7 +40,7 @@ AMOUNT = Scale(0)
 
 
 @dataclass(frozen=True)
-class Estimate:
+class Means:
     """Each field has an entry per group."""
 
     mean: Floats  # over prompts, equally weighted
@@ -122,7 +122,7 @@ def estimate(
     over: str = "samples",
     ceiling: Floats | None = None,
     greedy: Flags | None = None,
-) -> Estimate:
+) -> Means:
     """Each group's mean. NaN values are left out. A `greedy` group has no unseen replies."""
     found = _observed(values, group, prompt, groups, scale.rows_for_spread, over)
     floor = np.full(groups, float(scale.low))
@@ -142,8 +142,8 @@ def estimate(
 
 
 def paired(
-    gaps: Floats, group: Ints, prompt: Ints, first: Estimate, second: Estimate, scale: Scale, *, over: str = "samples"
-) -> Estimate:
+    gaps: Floats, group: Ints, prompt: Ints, first: Means, second: Means, scale: Scale, *, over: str = "samples"
+) -> Means:
     """Each group's mean of `gaps`, which are the rows of `first` minus their partners in `second`."""
     groups = len(first.mean)
     found = replace(
@@ -179,7 +179,7 @@ def check_over(over: str, prompts: int) -> None:
         )
 
 
-def _observed(values: Floats, group: Ints, prompt: Ints, groups: int, rows_for_spread: int, over: str) -> Estimate:
+def _observed(values: Floats, group: Ints, prompt: Ints, groups: int, rows_for_spread: int, over: str) -> Means:
     """What the rows themselves show, before any bound or unseen reply is allowed for."""
     known = ~np.isnan(values)
     values, group, cell = values[known], group[known], combined(group[known], prompt[known])
@@ -216,4 +216,4 @@ def _observed(values: Floats, group: Ints, prompt: Ints, groups: int, rows_for_s
     np.maximum.at(above, residual_group, residuals)
     unbounded = np.full(groups, np.inf)
     rows = np.bincount(group, minlength=groups)
-    return Estimate(mean, rows, size, variance, freedom, between, below, above, -unbounded, unbounded)
+    return Means(mean, rows, size, variance, freedom, between, below, above, -unbounded, unbounded)

@@ -62,18 +62,18 @@ def _kept_limit(samples: Samples) -> Floats:
 
 
 def _diversity(samples: Samples) -> Floats:
-    return samples.over_texts(variety.pairwise_distance, samples.corpus.first(samples.window), samples.spoke)
+    return samples.over_texts(variety.pairwise_distance, samples.corpus.first(samples.window), samples.has_text)
 
 
 def _repetition(samples: Samples) -> Floats:
     each_alone = np.arange(len(samples))
-    return samples.over_texts(variety.repetition, samples.corpus.first(samples.window), samples.spoke, each_alone)
+    return samples.over_texts(variety.repetition, samples.corpus.first(samples.window), samples.has_text, each_alone)
 
 
 def _end_loop(samples: Samples) -> Floats:
     # The last word of a cut-off reply may be half a word, which would hide the loop.
     whole_words = samples.corpus.first(samples.corpus.lengths - samples.cut)
-    return samples.over_texts(variety.ends_in_loop, whole_words, samples.spoke)
+    return samples.over_texts(variety.ends_in_loop, whole_words, samples.has_text)
 
 
 def _unique_share(samples: Samples) -> Floats:

@@ -8,8 +8,8 @@ import pandas as pd
 from llmlab.analysis.intervals import FEWEST_PROMPTS
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.words import Flags
-from llmlab.experiments.chat.tools import forces_a_call
 from llmlab.protocol import RunInfo
+from llmlab.tools.tools import forces_a_call
 
 
 @dataclass(frozen=True)

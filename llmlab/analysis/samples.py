@@ -58,7 +58,7 @@ class Samples:
         return self.answered & blank
 
     @cached_property
-    def spoke(self) -> Flags:
+    def has_text(self) -> Flags:
         return self.answered & ~self.empty
 
     @cached_property
@@ -68,7 +68,7 @@ class Samples:
     @cached_property
     def window(self) -> Ints:
         """How many words of each reply to compare: its prompt's median length at the value where that is least."""
-        lengths = pd.Series(np.where(self.spoke, self.corpus.lengths, np.nan))
+        lengths = pd.Series(np.where(self.has_text, self.corpus.lengths, np.nan))
         least = lengths.groupby(self.cell).transform("median").groupby(self.prompt).transform("min")
         return np.asarray(least.fillna(0).to_numpy().clip(min=_SHORTEST_WINDOW), dtype=int)
 
@@ -125,8 +125,8 @@ class Samples:
 
     def equally_many(self, least: int, most: float = np.inf) -> Flags:
         """The first non-empty replies of each cell, as many for one prompt at every value."""
-        sizes = np.bincount(self.cell, self.spoke)[self.cell]
-        usable = self.shared(self.spoke & (sizes >= least))
+        sizes = np.bincount(self.cell, self.has_text)[self.cell]
+        usable = self.shared(self.has_text & (sizes >= least))
         fewest = pd.Series(np.where(usable, sizes, np.nan)).groupby(self.prompt).transform("min").to_numpy()
         place = pd.Series(np.where(usable, self.sample, np.nan)).groupby(self.cell).rank(method="first").to_numpy()
         return np.asarray(place <= np.minimum(fewest, most))

@@ -17,9 +17,9 @@ from llmlab.analysis.notes import counted
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.words import UNSPACED, Floats
 from llmlab.errors import InputError
-from llmlab.experiments.chat.schemas import is_model, parse_json, schema_checker
 from llmlab.protocol import COLUMNS
 from llmlab.settings.catalogue import suggest
+from llmlab.tools.schemas import is_model, parse_json, schema_checker
 
 _TAKEN = {*COLUMNS, *METRICS, "expected", "n", "failed", "empty", "all", "run", "finish_reasons"}
 _LONGEST_NUMBER = 1000  # a model can loop on digits past what Python will parse

@@ -13,7 +13,7 @@ from llmlab.errors import InputError
 
 
 @dataclass(frozen=True)
-class Choice:
+class Selection:
     label: str
     points: pd.DataFrame  # the metric's curve
     gaps: pd.DataFrame  # every other value against the winner
@@ -23,7 +23,7 @@ class Choice:
     minimize: bool
 
 
-def choose(samples: Samples, metric: Metric, *, minimize: bool | None = None, over: str = "samples") -> Choice:
+def choose(samples: Samples, metric: Metric, *, minimize: bool | None = None, over: str = "samples") -> Selection:
     minimize = metric.less_is_better if minimize is None else minimize
     points = curve(samples, metric, over)
     winner = _winner(points, minimize)
@@ -38,7 +38,7 @@ def choose(samples: Samples, metric: Metric, *, minimize: bool | None = None, ov
     beaten = (measured["verdict"] == DIFFERS) & ((lead > 0) == minimize)
     ties, losers = (measured["label"][flags].tolist() for flags in (~beaten, beaten))
     held_out = _held_out(samples, metric, minimize, over)
-    return Choice(samples.labels[winner], points, gaps, ties, losers, held_out, minimize)
+    return Selection(samples.labels[winner], points, gaps, ties, losers, held_out, minimize)
 
 
 def _winner(points: pd.DataFrame, minimize: bool) -> int | None:

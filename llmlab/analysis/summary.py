@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from llmlab.analysis.intervals import Estimate, Scale, check_over, estimate
+from llmlab.analysis.intervals import Means, Scale, check_over, estimate
 from llmlab.analysis.labels import numbers_of
 from llmlab.analysis.metrics import METRICS, Metric, metric_named
 from llmlab.analysis.samples import Samples
@@ -63,7 +63,7 @@ def curve(samples: Samples, metric: Metric, over: str = "samples") -> pd.DataFra
     return points.round(14).assign(n=found.n)
 
 
-def estimate_of(samples: Samples, metric: Metric, values: Floats, over: str) -> Estimate:
+def estimate_of(samples: Samples, metric: Metric, values: Floats, over: str) -> Means:
     return estimate(
         values,
         samples.group,

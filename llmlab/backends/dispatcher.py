@@ -32,7 +32,7 @@ class Dispatcher:
         **local_options: Any,
     ) -> None:
         self.target = target
-        self.concurrency = SERVER_CONCURRENCY if target.profile.engine == "http" else LOCAL_CONCURRENCY
+        self.concurrency = LOCAL_CONCURRENCY if target.local else SERVER_CONCURRENCY
         if concurrency is not None:
             self.concurrency = int(read_number("concurrency", concurrency, int, "a whole number from 1"))
             if self.concurrency < 1:
@@ -45,15 +45,16 @@ class Dispatcher:
     @cached_property
     def backend(self) -> Backend:
         """Made on first use, so that each kind's libraries load only if they are needed."""
-        engine = self.target.profile.engine
-        if engine == "http":
+        if not self.target.local:
             from llmlab.backends.http import HttpBackend
 
             return HttpBackend(self.target, **self._http_options)
         from llmlab.backends.local import LocalBackend
 
         options = dict(self._local_options)
-        return LocalBackend(options.pop("loaded_model", self.target.model), engine=engine, **options)
+        return LocalBackend(
+            options.pop("loaded_model", self.target.model), engine=self.target.profile.engine, **options
+        )
 
     async def send(self, request: Request, emit: Emit, meter: Meter | None = None) -> Completion:
         retries, shown = Retries(), False

@@ -9,21 +9,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import llmlab
+from llmlab.chat.display import reply_facts
 from llmlab.cli.arguments import SETTINGS
 from llmlab.cli.lessons import copy_lessons, open_lessons, run_lessons
 from llmlab.cli.output import prepare_folder, say, show_run, write_run
+from llmlab.client.budget import Budget
+from llmlab.client.jobs import Job
+from llmlab.client.prices import Price
 from llmlab.errors import InputError, LabError, RequestFailed
-from llmlab.experiments.budget import Budget
-from llmlab.experiments.jobs import Job
-from llmlab.experiments.prices import Price
 from llmlab.lab import Lab
 from llmlab.protocol import Prompt, raw
 from llmlab.settings import Settings
 from llmlab.views.console import watch
-from llmlab.views.reply import reply_facts
 
 if TYPE_CHECKING:
-    from llmlab.experiments.sweeps.cases import Prompts
+    from llmlab.sweeps.cases import Prompts
 
 
 def sweep(arguments: Namespace) -> None:

@@ -10,7 +10,7 @@ from llmlab.errors import InputError
 from llmlab.views.console import printable
 
 if TYPE_CHECKING:
-    from llmlab.results.run import Run
+    from llmlab.sweeps.run import Run
 
 DEFAULT_PARENT = Path("llmlab-out")
 ROWS, PLOT, REPORT = "rows.jsonl", "plot.png", "report.html"
@@ -21,7 +21,7 @@ def say(thing: object, file: TextIO | None = None) -> None:
 
 
 def show_run(run: "Run") -> None:
-    from llmlab.views.overview import overview_table
+    from llmlab.sweeps.display.overview import overview_table
 
     say(f"{run.name}, {len(run.frame):,} rows, with 95% intervals")
     say(overview_table(run.frame, run.info))

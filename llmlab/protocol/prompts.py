@@ -26,6 +26,10 @@ def raw(text: str) -> Raw:
     return Raw(text)
 
 
+def as_messages(prompt: str | Sequence[Message]) -> list[Message]:
+    return [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+
+
 def check_sendable(what: str, data: object) -> None:
     """Refuse what JSON in UTF-8 can't carry, and so neither a server nor a frame."""
     try:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+Record = dict[str, Any]  # one answered or failed request, keyed by column name; what is unknown is left out
+
 # Column name to pandas dtype. A prompt file's other columns and the scores follow these.
 COLUMNS = {
     "provider": "string",

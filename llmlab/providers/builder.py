@@ -6,6 +6,7 @@ from typing import Any
 from llmlab.errors import InputError
 from llmlab.protocol import Options, Prompt, Raw, Request, TraceStep
 from llmlab.protocol.history import check_messages
+from llmlab.protocol.prompts import as_messages
 from llmlab.providers.profile import OPTIONS, Rule
 from llmlab.providers.target import Target, providers_taking
 from llmlab.settings import PARAMETERS, Settings, normalize, state_of
@@ -43,7 +44,7 @@ def build_request(target: Target, prompt: Prompt, settings: Settings, options: O
     return Request(
         provider=profile.name,
         model=target.model,
-        url=f"{target.url or 'BASE_URL'}/{path}" if profile.engine == "http" else None,
+        url=None if target.local else f"{target.url or 'BASE_URL'}/{path}",
         body=body,
         steps=steps,
         seed_field=(seed.wire or "seed") if takes_seed else None,
@@ -65,7 +66,7 @@ def _what_to_say(target: Target, prompt: Prompt, options: Options) -> dict[str, 
         return {"prompt": prompt.text}
     if not isinstance(prompt, Sequence) or isinstance(prompt, bytes):
         raise InputError(f"A prompt is a string, a list of messages or raw('text'), not a {type(prompt).__name__}.")
-    messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else list(prompt)
+    messages = as_messages(prompt)
     check_messages(messages)
     if options.system:
         if not isinstance(options.system, str):
@@ -124,7 +125,7 @@ def _adjusted(target: Target, name: str, rule: Rule, value: Any, greedy: bool) -
 
 
 def _left_out(target: Target, rule: Rule) -> str:
-    if target.profile.engine != "http":
+    if target.local:
         return ""
     return "server default" if rule.server_default is None else f"server default ({rule.server_default})"
 
@@ -142,7 +143,7 @@ def _check_range(target: Target, name: str, number: float) -> None:
 def _option_fields(target: Target, options: Options, is_raw: bool) -> dict[str, Any]:
     """Tools, formats and logprobs. Without one of them the reply would answer another question, so none is dropped."""
     fields: dict[str, Any] = {}
-    on_completions = is_raw and target.profile.engine == "http"
+    on_completions = is_raw and not target.local
     for name in OPTIONS:
         value = getattr(options, name)
         if value is None or value == []:

@@ -34,13 +34,18 @@ class Target:
     extra_body: dict[str, Any] | None = None
 
     def __post_init__(self) -> None:
-        if self.base_url is not None and self.profile.engine != "http":
+        if self.base_url is not None and self.local:
             raise InputError(
                 f"{self.profile.name} models run in this process and take no base_url. For a server, use 'http/MODEL'."
             )
         _ = self.url
         if self.extra_body is not None:
             object.__setattr__(self, "extra_body", self._checked_extras())
+
+    @property
+    def local(self) -> bool:
+        """Whether the model runs in this process."""
+        return self.profile.engine != "http"
 
     @cached_property
     def url(self) -> str | None:

@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from llmlab.errors import InputError
@@ -24,6 +24,7 @@ class Parameter:
     grid: tuple[float, ...]
     follows_rule: bool = True  # a stored 0 means the default, and a negative number means disabled
     truncates: bool = False  # it cuts unlikely tokens, so it does nothing to greedy decoding
+    greedy: float | None = None  # the value at which the likeliest token always wins
 
     def accepts(self, number: float) -> bool:
         """Whether `number` could be sent as it stands."""
@@ -54,6 +55,7 @@ PARAMETERS = {
             usual=(0.01, 1),
             grid=(0, 0.25, 0.5, 0.75, 1, 1.25, 1.5),
             follows_rule=False,
+            greedy=0,
         ),
         Parameter(
             name="top_p",
@@ -78,6 +80,7 @@ PARAMETERS = {
             slider=(1, 200, 1),
             grid=(1, 2, 5, 10, 20, 50, 100),
             truncates=True,
+            greedy=1,
         ),
         Parameter(
             name="min_p",
@@ -89,6 +92,7 @@ PARAMETERS = {
             slider=(0, 1, 0.01),
             grid=(0, 0.02, 0.05, 0.1, 0.2, 0.4),
             truncates=True,
+            greedy=1,
         ),
         Parameter(
             name="frequency_penalty",
@@ -150,6 +154,11 @@ def sweepable(name: str) -> Parameter:
     if not isinstance(name, str) or name not in entries:
         raise InputError(f"Can't sweep {name!r}. {suggest(name, entries)}")
     return entries[name]
+
+
+def greedy_settings(sent: Mapping[str, object]) -> list[str]:
+    """The names of those that make the likeliest token always win."""
+    return [name for name, entry in PARAMETERS.items() if entry.greedy is not None and sent.get(name) == entry.greedy]
 
 
 def suggest(name: object, names: Iterable[str]) -> str:

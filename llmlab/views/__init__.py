@@ -1,1 +1,1 @@
-"""Frame to picture: plots, HTML and the report. Knows nothing of widgets."""
+"""What every room draws with: escaped HTML, figures and the console."""

@@ -5,7 +5,7 @@ import sys
 import time
 from typing import Any, TextIO, TypeVar
 
-from llmlab.experiments.jobs import Job, wait
+from llmlab.client.jobs import Job, wait
 from llmlab.protocol import Delta, Event, Notice, Progress, Waiting
 
 T = TypeVar("T")

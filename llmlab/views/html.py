@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from functools import cache
+from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, FileSystemLoader, PrefixLoader, StrictUndefined
 
 _WHITESPACE_MARKS = str.maketrans({" ": "␣", "\n": "↵", "\r": "␍", "\t": "⇥"})
 
@@ -24,7 +25,7 @@ class Html:
 
 
 def render(template: str, **values: Any) -> str:
-    """Fill in `templates/<template>.html`, inside an element that MathJax leaves alone."""
+    """Fill in a template, inside an element that MathJax leaves alone. "chat/reply" is `chat/templates/reply.html`."""
     body = templates().get_template(f"{template}.html").render(**values)
     return f'<div class="llmlab mathjax_ignore tex2jax_ignore">{body}</div>'
 
@@ -36,8 +37,9 @@ def visible(token: str) -> str:
 
 @cache
 def templates() -> Environment:
+    folders = Path(__file__).parent.parent.glob("*/templates")
     environment = Environment(
-        loader=PackageLoader("llmlab.views"),
+        loader=PrefixLoader({folder.parent.name: FileSystemLoader(folder) for folder in folders}),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,

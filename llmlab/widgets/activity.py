@@ -15,7 +15,7 @@ from llmlab.views.html import render
 from llmlab.widgets.parts import button, set_visible, styled
 
 if TYPE_CHECKING:
-    from llmlab.experiments.jobs import Job
+    from llmlab.client.jobs import Job
 
 T = TypeVar("T")
 PAINT_INTERVAL_S = 0.06  # Jupyter's server drops updates that come too fast
@@ -38,7 +38,7 @@ class Messages(w.HTML):  # type: ignore[misc]
     def say(self, text: str, kind: str = "notice") -> None:
         if (kind, text) not in self._lines:
             self._lines.append((kind, text))
-            self.value = render("panel/messages", lines=self._lines)
+            self.value = render("widgets/messages", lines=self._lines)
             set_visible(self, True)
 
     @contextmanager
@@ -145,12 +145,12 @@ class Activity(w.VBox):  # type: ignore[misc]
             if streamed and any(isinstance(event, Delta) for event in events):
                 streamed(text, reasoning)
             wait_s = wait_until - time.monotonic()
-            self.status.value = render("panel/status", progress=progress, wait_s=wait_s, reason=wait_reason)
+            self.status.value = render("widgets/status", progress=progress, wait_s=wait_s, reason=wait_reason)
             time.sleep(0 if ended else PAINT_INTERVAL_S)
 
     def _set_busy(self, busy: bool) -> None:
         self.busy = busy
-        self.status.value = render("panel/status", progress=None, wait_s=0) if busy else ""
+        self.status.value = render("widgets/status", progress=None, wait_s=0) if busy else ""
         set_visible(self.status, busy)
         self.stop_button.disabled = not busy
         for widget in self.locks:

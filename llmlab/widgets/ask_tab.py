@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING, Any
 
 import ipywidgets as w
 
+from llmlab.chat.display import request_html
 from llmlab.errors import InputError, LabError
 from llmlab.protocol import raw
 from llmlab.views.html import render
-from llmlab.views.reply import request_html
 from llmlab.widgets.activity import Activity
 from llmlab.widgets.parts import button, checkbox, field, fold, group, on_change, row, set_visible, styled
 
 if TYPE_CHECKING:
-    from llmlab.experiments.jobs import Job
+    from llmlab.chat.reply import Reply
+    from llmlab.client.jobs import Job
     from llmlab.lab import Lab
-    from llmlab.results.reply import Reply
 
 FIRST_PROMPT = "Write one sentence about the sea."
 
@@ -51,7 +51,7 @@ class AskTab:
         self.boxes = boxes = PromptBoxes()
         self.run_button = button("Run", self._run, primary=True)
         self.activity = Activity(self.run_button)
-        self.output = styled(w.HTML(render("panel/hint", text="Press Run to see the reply.")), "output")
+        self.output = styled(w.HTML(render("widgets/hint", text="Press Run to see the reply.")), "output")
         self.request, self.trace = styled(w.HTML(), "request"), styled(w.HTML(), "scrolls")
         self._trace_fold = fold("From stored to sent", self.trace)
         self.beside = [
@@ -72,12 +72,12 @@ class AskTab:
             self._require_model()
             request = self._lab.preview(self.boxes.prompt(), stream=True, **self.boxes.keywords())
         except LabError as error:
-            self.request.value = render("panel/hint", text=f"Nothing yet. {error}")
+            self.request.value = render("widgets/hint", text=f"Nothing yet. {error}")
             set_visible(self._trace_fold, False)
             return
         fields = {name: json.dumps(value, ensure_ascii=False) for name, value in request.body.items()}
         settings = {step.field for step in request.steps}
-        self.request.value = render("panel/request", request=request, fields=fields, settings=settings)
+        self.request.value = render("widgets/request", request=request, fields=fields, settings=settings)
         self.trace.value = request_html(request)
         set_visible(self._trace_fold, True)
 
@@ -93,11 +93,11 @@ class AskTab:
 
     def _show_partial(self, text: str, reasoning: str) -> None:
         self._partial = text, reasoning
-        self.output.value = render("panel/partial", text=text, reasoning=reasoning, broken=False)
+        self.output.value = render("widgets/partial", text=text, reasoning=reasoning, broken=False)
 
     def _show_broken(self) -> None:
         text, reasoning = self._partial
-        self.output.value = render("panel/partial", text=text, reasoning=reasoning, broken=True)
+        self.output.value = render("widgets/partial", text=text, reasoning=reasoning, broken=True)
 
     def _show_reply(self, reply: "Reply") -> None:
         self.reply = reply

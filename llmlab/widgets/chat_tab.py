@@ -12,9 +12,9 @@ from llmlab.widgets.activity import Activity
 from llmlab.widgets.parts import button, field, group, on_change, row, styled
 
 if TYPE_CHECKING:
-    from llmlab.experiments.jobs import Job
+    from llmlab.chat.reply import Reply
+    from llmlab.client.jobs import Job
     from llmlab.lab import Lab
-    from llmlab.results.reply import Reply
 
 NO_TURNS = "No turns yet. The model remembers nothing, so each turn sends the whole history."
 
@@ -61,7 +61,7 @@ class ChatTab:
         return job
 
     def _show_partial(self, text: str, reasoning: str) -> None:
-        self.pending.value = render("panel/pending", said=self._said, text=text, reasoning=reasoning, broken=False)
+        self.pending.value = render("widgets/pending", said=self._said, text=text, reasoning=reasoning, broken=False)
 
     def _answered(self, _: "Reply") -> None:
         self.message.value = ""  # after a failure it stays, to be sent again
@@ -83,4 +83,4 @@ class ChatTab:
     def _show(self) -> None:
         self.pending.value, self.system.value = "", self.chat.system or ""
         started = self.chat.turns or self.chat.failed_turn
-        self.transcript.value = self.chat._repr_html_() if started else render("panel/hint", text=NO_TURNS)
+        self.transcript.value = self.chat._repr_html_() if started else render("widgets/hint", text=NO_TURNS)

@@ -27,7 +27,7 @@ class ParameterControl(Bound):
         self.state = styled(w.Dropdown(options=get_args(State), tooltip=f"State of {parameter.name}"), "state")
         self.label = styled(w.HTML(), "name")
         self.remark = styled(w.HTML(), "remark")
-        track = styled(w.Box([w.HTML(render("panel/usual", parameter=parameter)), self.slider]), "track")
+        track = styled(w.Box([w.HTML(render("widgets/usual", parameter=parameter)), self.slider]), "track")
         super().__init__(settings, parameter.name, [self.label, track, self.number, self.state, self.remark])
         styled(self, "parameter")
         self.on_edit(self.slider, lambda number: stored_as_written(parameter, number))
@@ -53,9 +53,11 @@ class ParameterControl(Bound):
         self.slider.disabled = self.number.disabled = self._dropped is not None
         for name, applies in (("idle", number is None or self._dropped), ("dropped", self._dropped)):
             (self.add_class if applies else self.remove_class)(f"llmlab-{name}")
-        self.label.value = render("panel/name", parameter=parameter, exact=stored if isinstance(stored, Exact) else "")
+        self.label.value = render(
+            "widgets/name", parameter=parameter, exact=stored if isinstance(stored, Exact) else ""
+        )
         beyond = number is not None and not parameter.slider[0] <= number <= parameter.slider[1]
-        self.remark.value = render("panel/remark", error=error, dropped=self._dropped, beyond=beyond)
+        self.remark.value = render("widgets/remark", error=error, dropped=self._dropped, beyond=beyond)
 
     def _stored_for(self, state: State) -> object:
         if state == "custom":

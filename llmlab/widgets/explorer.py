@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING, Any, cast
 
 import ipywidgets as w
 
+from llmlab.client.jobs import Job, wait
 from llmlab.errors import InputError
-from llmlab.experiments.jobs import Job, wait
-from llmlab.experiments.tokens.exploration import ROWS, Exploration, parameters_of, source_of
-from llmlab.experiments.tokens.outlook import Outlook
+from llmlab.explorer.bars import ENGINES, bars_html, outlook_frame, percent, plot_outlook
+from llmlab.explorer.exploration import ROWS, Exploration, parameters_of, source_of
+from llmlab.explorer.outlook import Outlook
 from llmlab.protocol import Emit, Inspectable, Prompt, Raw
+from llmlab.protocol.prompts import as_messages
 from llmlab.sampling import stages_of
 from llmlab.settings import OFF, PARAMETERS, Settings
 from llmlab.views.console import watch
-from llmlab.views.distribution import ENGINES, bars_html, outlook_frame, percent, plot_outlook
 from llmlab.views.html import render, visible
 from llmlab.widgets.activity import Messages
 from llmlab.widgets.controls import ParameterControls
@@ -46,7 +47,7 @@ class Explorer(Board):
         stages_of(order)  # refuses an unknown name before a model is loaded
         settings = Settings.preset("neutral").overridden(**overrides)
         self.exploration = Exploration(settings, order)
-        on_server = lab.client.target.profile.engine == "http"
+        on_server = not lab.client.target.local
         self._subject = _as_subject(subject, on_server if chat is None else chat, bool(chat))
         watch(Job(lambda emit: self._begin(self._subject, emit)))
         super().__init__(self._build())
@@ -200,10 +201,10 @@ class Explorer(Board):
     def _show(self) -> None:
         self._draw()
         state, subject = self.exploration, self._subject
-        messages = [{"role": "user", "content": subject}] if isinstance(subject, str) else subject
+        messages = [] if isinstance(subject, Raw | Mapping) else as_messages(subject)
         self.so_far.value = render(
             "explorer/text",
-            messages=[] if isinstance(messages, Raw | Mapping) else [(m["role"], m.get("content")) for m in messages],
+            messages=[(message["role"], message.get("content")) for message in messages],
             opening=self._opening(),
             text=state.text,
             steps="\n".join(f"{visible(choice.text)}  {percent(choice.probability)}" for choice in state.chosen),
@@ -225,6 +226,6 @@ def _as_subject(subject: Subject, as_chat: bool, insisted: bool) -> Subject:
 def _order_of(lab: "Lab") -> str:
     """The order that the lab's own replies are sampled in, as far as it is known."""
     profile = lab.client.target.profile
-    if profile.engine == "http":
+    if not lab.client.target.local:
         return profile.name if profile.name in ENGINES else "transformers"
     return cast(Inspectable, lab.client.dispatcher.backend).order

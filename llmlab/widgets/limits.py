@@ -34,7 +34,7 @@ class PlainControl(Bound):
 
     def show(self, stored: Any, error: InputError | None) -> None:
         self.box.value = "" if stored is None else self.write(stored)
-        self.remark.value = render("panel/remark", error=error, dropped=self._dropped, beyond=False)
+        self.remark.value = render("widgets/remark", error=error, dropped=self._dropped, beyond=False)
 
 
 class StopControl(PlainControl):

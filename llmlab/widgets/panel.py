@@ -34,7 +34,7 @@ class Panel(Board):
         self.tab = styled(w.ToggleButtons(options=list(self._tabs)), "tabs")
         self._beside = {name: styled(w.VBox(tab.beside), "stack") for name, tab in self._tabs.items()}
         self._below = {name: styled(w.VBox(tab.below), "stack") for name, tab in self._tabs.items()}
-        presets = styled(row(w.HTML(render("panel/label", label="Presets")), *self.presets.values()), "presets")
+        presets = styled(row(w.HTML(render("widgets/label", label="Presets")), *self.presets.values()), "presets")
         settings = [
             styled(group("How to say it", presets, self.controls), "with-presets"),
             group("How much", styled(row(*self.limits.values()), "limits")),
@@ -50,7 +50,7 @@ class Panel(Board):
         settings, numbers = self.lab.settings, normalize(self.lab.settings)
         rows = [(name, state_of(entry, getattr(settings, name)), numbers[name]) for name, entry in PARAMETERS.items()]
         rows += [(name, "not set" if numbers[name] is None else "custom", numbers[name]) for name in self.limits]
-        return {"text/html": render("panel/snapshot", name=self.lab.name, rows=rows)}
+        return {"text/html": render("widgets/snapshot", name=self.lab.name, rows=rows)}
 
     def close(self) -> None:
         if self.comm is not None:

@@ -18,7 +18,7 @@ def styled(widget: Any, *names: str) -> Any:
 
 
 def style() -> Any:
-    return w.HTML(render("panel/style"), layout={"display": "none"})
+    return w.HTML(render("widgets/style"), layout={"display": "none"})
 
 
 def row(*children: Any) -> Any:
@@ -32,14 +32,14 @@ def columns(*stacks: Sequence[Any]) -> Any:
 
 
 def group(title: str, *children: Any, hint: str = "") -> Any:
-    heading = [w.HTML(render("panel/heading", title=title, hint=hint))] if title else []
+    heading = [w.HTML(render("widgets/heading", title=title, hint=hint))] if title else []
     return styled(w.VBox([*heading, *children]), "group")
 
 
 def field(label: str, control: Any, *names: str) -> Any:
     """A control under its label."""
     control.tooltip = control.tooltip or label
-    return styled(w.VBox([w.HTML(render("panel/label", label=label)), control]), "field", *names)
+    return styled(w.VBox([w.HTML(render("widgets/label", label=label)), control]), "field", *names)
 
 
 def fold(title: str, *children: Any) -> Any:

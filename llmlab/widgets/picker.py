@@ -67,9 +67,9 @@ class Picker(w.VBox):  # type: ignore[misc]
         self._show(name, target.model, url)
         self.activity.messages.clear()
         for widget in (self._url_field, self.list_button, self.key):
-            set_visible(widget, target.profile.engine == "http")
+            set_visible(widget, not target.local)
         variable = target.key_variable
-        self.key.value = render("panel/key", variable=variable, is_set=bool(variable and os.environ.get(variable)))
+        self.key.value = render("widgets/key", variable=variable, is_set=bool(variable and os.environ.get(variable)))
 
     def _show(self, provider: str, model: str, url: str) -> None:
         self._showing = True

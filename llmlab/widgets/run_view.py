@@ -15,8 +15,8 @@ from llmlab.widgets.activity import Messages
 from llmlab.widgets.parts import button, checkbox, field, group, on_change, row, set_visible, styled
 
 if TYPE_CHECKING:
-    from llmlab.results.best import Best
-    from llmlab.results.run import Run
+    from llmlab.sweeps.best import Best
+    from llmlab.sweeps.run import Run
 
 PLOT, OUTPUTS, BEST, SAVE = "Plot", "Outputs", "Best value", "Save"
 

@@ -9,7 +9,7 @@ import ipywidgets as w
 import llmlab
 from llmlab.analysis.scoring import matches, valid_json
 from llmlab.errors import InputError
-from llmlab.experiments.files.prompt_files import SUFFIXES, prompt_set, prompt_set_files, read_prompts
+from llmlab.files.prompt_files import SUFFIXES, prompt_set, prompt_set_files, read_prompts
 from llmlab.providers import drop_reason, in_range
 from llmlab.settings import MAX_TOKENS, PARAMETERS, sweepable
 from llmlab.settings.stored import read_count, read_stored

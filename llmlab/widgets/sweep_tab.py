@@ -13,10 +13,10 @@ from llmlab.widgets.run_view import RunView
 from llmlab.widgets.sweep_form import SweepForm
 
 if TYPE_CHECKING:
-    from llmlab.experiments.jobs import Job
-    from llmlab.experiments.sweeps.estimate import Estimate
+    from llmlab.client.jobs import Job
     from llmlab.lab import Lab
-    from llmlab.results.run import Run
+    from llmlab.sweeps.estimate import Estimate
+    from llmlab.sweeps.run import Run
 
 
 class SweepTab:
@@ -54,9 +54,9 @@ class SweepTab:
     def refresh(self) -> None:
         self.form.refresh()
         try:
-            self.code.value = render("panel/code", code=self.form.code())
+            self.code.value = render("widgets/code", code=self.form.code())
         except LabError as error:
-            self.code.value = render("panel/hint", text=f"Nothing yet. {error}")
+            self.code.value = render("widgets/hint", text=f"Nothing yet. {error}")
 
     def _plan(self) -> object:
         """All that an estimate depends on, but for the content of a prompt file."""

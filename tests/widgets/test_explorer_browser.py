@@ -33,7 +33,7 @@ def test_text_stays_literal(notebook):
     expect(output.locator(".llmlab-so-far")).to_contain_text("<b>粗</b>")
 
     notebook.run(
-        "from llmlab.protocol import Completion\nfrom llmlab.views.tokens import coloured\n"
+        "from llmlab.protocol import Completion\nfrom llmlab.explorer.coloured import coloured\n"
         f"reply = coloured(Completion('', 'stop', tokens={tokens!r}, logprobs=[-1] * 4))"
     )
     reply = notebook.run("reply")

@@ -8,8 +8,6 @@ from typing import Any
 from llmlab.protocol import ToolCall
 from llmlab.protocol.completion import PLACEHOLDER_LOGPROB
 
-_OPEN, _CLOSE = "<think>", "</think>"
-
 
 class Text:
     """Text whose pieces may end in half of a surrogate pair, since JSON counts in UTF-16."""
@@ -26,34 +24,6 @@ class Text:
 
     def __str__(self) -> str:
         return "".join(self._pieces)
-
-
-class ThinkTags:
-    """Parts a leading <think>...</think> from the answer. Either tag may be cut anywhere."""
-
-    def __init__(self, *, expected: bool) -> None:
-        self._place = "start" if expected else "answer"
-        self._held = ""
-
-    def split(self, piece: str, *, last: bool = False) -> tuple[str, str]:
-        """The answer and the reasoning that are now certain."""
-        text, reasoning, self._held = self._held + piece, "", ""
-        if self._place == "start":
-            if text.lstrip().startswith(_OPEN):
-                text, self._place = text.lstrip().removeprefix(_OPEN), "thinking"
-            elif _OPEN.startswith(text.lstrip()) and not last:
-                text, self._held = "", text
-            else:
-                self._place = "answer"
-        if self._place == "thinking":
-            reasoning, closed, text = text.partition(_CLOSE)
-            if closed:
-                self._place = "after"
-            elif not last and (start := reasoning.rfind("<")) >= 0 and _CLOSE.startswith(reasoning[start:]):
-                reasoning, self._held = reasoning[:start], reasoning[start:]
-        if self._place == "after" and (text := text.lstrip()):
-            self._place = "answer"
-        return text, reasoning
 
 
 @dataclass

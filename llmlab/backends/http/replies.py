@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from llmlab.backends.http.pieces import Logprobs, Text, ThinkTags, ToolCalls
+from llmlab.backends.http.pieces import Logprobs, Text, ToolCalls
 from llmlab.protocol import Completion, Delta, Usage
+from llmlab.protocol.thoughts import ThinkTags
 
 StoppedBy = Literal["end", "stop string", "unknown"]
 

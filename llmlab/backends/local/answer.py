@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 from llmlab.protocol import Completion, Delta, Emit, Usage
 
 if TYPE_CHECKING:
-    from llmlab.backends.local.row import Row
+    from llmlab.backends.local.generation import Generation
 
 
 class Answer:
-    def __init__(self, row: "Row", model: str, stream_to: Emit | None) -> None:
+    def __init__(self, row: "Generation", model: str, stream_to: Emit | None) -> None:
         self._row, self._model, self._stream_to = row, model, stream_to
         self._id = f"local-{uuid.uuid4().hex}"
         self._chunks: list[dict[str, Any]] = []

@@ -43,6 +43,6 @@ class Model:
                 "give it raw('Once upon a time'), or choose an instruct model."
             )
         self._template = self._template or ChatTemplate(
-            self._template_source, self.special_tokens, self.vocabulary.veil
+            self._template_source, self.special_tokens, self.vocabulary.escape_special
         )
         return self._template

@@ -5,12 +5,13 @@ import json
 import secrets
 from typing import Any
 
+from llmlab.backends.local.generation import Generation
 from llmlab.backends.local.grammar import compile_grammar, grammar_for
 from llmlab.backends.local.model import Model
-from llmlab.backends.local.row import Row
-from llmlab.backends.local.text import THINK, ReplyText
+from llmlab.backends.local.text import ReplyText
 from llmlab.backends.local.tools import OPEN
 from llmlab.errors import ContextExceeded, InputError, ProviderUnusable
+from llmlab.protocol.thoughts import THINK
 from llmlab.sampling import stages_of
 from llmlab.settings import Settings, normalize
 from llmlab.settings.catalogue import suggest
@@ -43,7 +44,7 @@ class BodyReader:
         )
         self._matcher = functools.lru_cache(16)(functools.partial(compile_grammar, vocabulary.guide))
 
-    def row(self, body: Body) -> Row:
+    def row(self, body: Body) -> Generation:
         known = (*self._settings, *OPTIONS)
         for name in body.keys() - known:
             raise ProviderUnusable(f"A local model takes no field {name!r}. {suggest(name, known)}")
@@ -57,7 +58,7 @@ class BodyReader:
         prompt = self._encode(text, body)
         thinks = "messages" in body and self.model.template.thinks and not grammar
         thought = (THINK if text.rstrip().endswith(THINK) else "") if thinks else None
-        return Row(
+        return Generation(
             prompt=prompt,
             max_tokens=self._fit(len(prompt), params.get("max_tokens")),
             params=params,

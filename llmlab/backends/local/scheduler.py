@@ -16,7 +16,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from llmlab.backends.local.engine import Engine
-from llmlab.backends.local.row import Row
+from llmlab.backends.local.generation import Generation
 from llmlab.errors import ModelError
 from llmlab.sampling import Scores, log_sum_exp
 
@@ -25,7 +25,7 @@ BUDGET_BYTES = 640_000_000  # for keys and values; a larger model gets its own s
 HEADROOM = 512  # a reply is given room for this many more tokens at a time
 CHUNK = 256  # prompt tokens read at once, which bounds memory and the wait for a cancellation
 
-Prompt = tuple[int, ...]
+Tokens = tuple[int, ...]
 
 
 @dataclass
@@ -39,7 +39,7 @@ class TokenCounts:
 
 @dataclass
 class Branch:
-    rows: list[Row]
+    rows: list[Generation]
     written: int  # how many of its rows' tokens the engine has seen
     logits: Scores
 
@@ -52,15 +52,15 @@ class Scheduler:
         self._budget_tokens = budget_bytes // engine.token_bytes
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="llmlab-model")
         self._lock = threading.Lock()  # guards the next two; the rest belongs to the thread
-        self._arrivals: list[Row] = []
+        self._arrivals: list[Generation] = []
         self._busy = False
-        self._waiting: dict[Prompt, deque[Row]] = {}
+        self._waiting: dict[Tokens, deque[Generation]] = {}
         self._branches: list[Branch] = []
         self._room = 0  # tokens that each sequence has space for
-        self._held: Prompt = ()
+        self._held: Tokens = ()
         self._held_logits: Scores | None = None  # those that follow the held prompt
 
-    def submit(self, row: Row) -> None:
+    def submit(self, row: Generation) -> None:
         """`row.done` completes when the row is written."""
         with self._lock:
             self._arrivals.append(row)
@@ -98,7 +98,7 @@ class Scheduler:
         while self._waiting:
             prompt, queue = next(iter(self._waiting.items()))
             room = max(map(_room_for, running), default=0)
-            starting: list[Row] = []
+            starting: list[Generation] = []
             for row in queue:
                 if len(running) + len(starting) >= self._slots(max(room, _room_for(row))):
                     break
@@ -130,7 +130,7 @@ class Scheduler:
             else:
                 queue.append(row)
 
-    def _start(self, prompt: Prompt, rows: list[Row], room: int) -> None:
+    def _start(self, prompt: Tokens, rows: list[Generation], room: int) -> None:
         def wanted() -> bool:
             return not all(row.done.done() for row in rows)
 
@@ -143,7 +143,7 @@ class Scheduler:
         self._branches.append(Branch(rows, 0, logits[0]))
         self.counts.computed += 1
 
-    def _read(self, prompt: Prompt, last: int, wanted: Callable[[], bool]) -> Scores:
+    def _read(self, prompt: Tokens, last: int, wanted: Callable[[], bool]) -> Scores:
         """Make `prompt` the held one, reading only what follows the opening that it shares with the one before."""
         if prompt == self._held and last == 1 and self._held_logits is not None and self._engine.rewind(len(prompt)):
             return self._held_logits
@@ -174,7 +174,7 @@ class Scheduler:
             room = max(map(_room_for, running))
         # When replies outgrow the budget, the shortest wait their turn and later retrace their tokens.
         paused = set(sorted(running, key=lambda row: -len(row.generated))[self._slots(room) :])
-        forks: dict[tuple[int, int, Row | None], list[Row]] = {}
+        forks: dict[tuple[int, int, Generation | None], list[Generation]] = {}
         for parent, branch in enumerate(self._branches):
             for row in branch.rows:
                 if row in paused:
@@ -213,7 +213,7 @@ class Scheduler:
         for branch in self._branches:
             branch.rows = [row for row in branch.rows if not row.done.done()]
 
-    def _running(self) -> list[Row]:
+    def _running(self) -> list[Generation]:
         return [row for branch in self._branches for row in branch.rows]
 
     def _slots(self, room: int) -> int:
@@ -224,12 +224,12 @@ class Scheduler:
         self._engine.reserve(self._slots(room), room)
 
 
-def _room_for(row: Row) -> int:
+def _room_for(row: Generation) -> int:
     """Rounded up, so that prompts of nearly one length don't each move the whole batch."""
     return 32 * math.ceil((len(row.prompt) + min(row.max_tokens, len(row.generated) + HEADROOM)) / 32)
 
 
-def _finish(row: Row, error: Exception | None = None) -> None:
+def _finish(row: Generation, error: Exception | None = None) -> None:
     with contextlib.suppress(InvalidStateError):  # it was cancelled meanwhile
         if error:
             row.done.set_exception(error)

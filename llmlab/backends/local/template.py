@@ -14,12 +14,13 @@ from jinja2.sandbox import ImmutableSandboxedEnvironment
 from llmlab.backends.local import tools as tool_text
 from llmlab.errors import InputError, ModelError
 from llmlab.protocol import Message
+from llmlab.protocol.thoughts import THINK
 
 CUT_HERE = "\ufdd1"  # a Unicode noncharacter
 
 
 class ChatTemplate:
-    def __init__(self, source: str, special_tokens: dict[str, str], veil: Callable[[str], str]) -> None:
+    def __init__(self, source: str, special_tokens: dict[str, str], escape_special: Callable[[str], str]) -> None:
         environment = ImmutableSandboxedEnvironment(
             trim_blocks=True, lstrip_blocks=True, extensions=["jinja2.ext.loopcontrols", _GenerationTag]
         )
@@ -29,8 +30,8 @@ class ChatTemplate:
             self._template = environment.from_string(source, globals=special_tokens | helpers)
         except TemplateError as error:
             raise ModelError(f"The model's chat template is broken ({error}). Use raw(text) as the prompt.") from None
-        self._veil = veil
-        self.thinks = "<think>" in source
+        self._escape_special = escape_special
+        self.thinks = THINK in source
         self._knows_tools = self._shows_tools()
 
     def render(self, messages: list[Message], tools: list[dict[str, Any]] | None, *, think: bool = True) -> str:
@@ -38,7 +39,7 @@ class ChatTemplate:
         messages = [_for_template(message) for message in messages]
         if not self._knows_tools:
             messages, tools = tool_text.as_plain_turns(messages, tools), None
-        messages, tools = _map_strings([messages, tools], self._veil)
+        messages, tools = _map_strings([messages, tools], self._escape_special)
         switches = {} if think else {"enable_thinking": False}
         last = messages[-1]
         if last["role"] != "assistant":

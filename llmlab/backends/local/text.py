@@ -5,8 +5,7 @@ from collections.abc import Sequence
 
 from llmlab.backends.local.tools import OPEN, split_calls
 from llmlab.protocol import ToolCall
-
-THINK, END_THINK = "<think>", "</think>"
+from llmlab.protocol.thoughts import ThinkTags
 
 
 class ReplyText:
@@ -40,11 +39,8 @@ class ReplyText:
     def _split_thought(self, text: str, *, final: bool) -> tuple[str, str]:
         if self._thought_so_far is None:
             return "", text
-        opened = (self._thought_so_far + text).lstrip()
-        if not opened.startswith(THINK):
-            return "", "" if THINK.startswith(opened) and not final else text
-        thought, ended, words = opened.removeprefix(THINK).partition(END_THINK)
-        return (thought if ended or final else _without_start_of([END_THINK], thought)).strip(), words.lstrip()
+        words, thought = ThinkTags(expected=True).split(self._thought_so_far + text, last=final)
+        return thought.strip(), words
 
 
 def _without_start_of(markers: Sequence[str], text: str) -> str:

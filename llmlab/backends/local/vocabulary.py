@@ -13,7 +13,7 @@ from llmlab.errors import ModelError
 from llmlab.protocol.prompts import check_sendable
 
 # A Unicode noncharacter. Inside a special token's spelling it hides the token, and the normalizer then removes it.
-VEIL = "\ufdd0"
+ESCAPE = "\ufdd0"
 
 
 class Vocabulary:
@@ -36,13 +36,13 @@ class Vocabulary:
         self._bytes = [self.guide.decode_bytes([token]) for token in range(size)]
         self.longest_token = max(map(len, self._bytes))
 
-    def veil(self, text: str) -> str:
+    def escape_special(self, text: str) -> str:
         """Make `encode` read any special token that is spelt out here as ordinary text."""
-        return self._spellings.sub(lambda match: match[0][0] + VEIL + match[0][1:], text)
+        return self._spellings.sub(lambda match: match[0][0] + ESCAPE + match[0][1:], text)
 
     def encode(self, text: str, *, add_special_tokens: bool) -> list[int]:
         check_sendable("The prompt", text)
-        tokenizer = self._unveiling_tokenizer if VEIL in text else self._tokenizer
+        tokenizer = self._unescaping_tokenizer if ESCAPE in text else self._tokenizer
         tokens = list(tokenizer.encode(text, add_special_tokens=add_special_tokens).ids)
         if max(tokens, default=0) >= self.size:
             raise ModelError(f"The tokenizer gave token {max(tokens)}, but the model has only {self.size}.")
@@ -59,10 +59,10 @@ class Vocabulary:
         return b"".join(map(self.text_bytes, tokens)).decode("utf-8", errors="replace")
 
     @functools.cached_property
-    def _unveiling_tokenizer(self) -> Any:
-        unveil = {"type": "Replace", "pattern": {"String": VEIL}, "content": ""}
-        steps = [step for step in (unveil, self._definition.get("normalizer")) if step]
-        # Special tokens must be looked for before the veil is lifted.
+    def _unescaping_tokenizer(self) -> Any:
+        unescape = {"type": "Replace", "pattern": {"String": ESCAPE}, "content": ""}
+        steps = [step for step in (unescape, self._definition.get("normalizer")) if step]
+        # Special tokens must be looked for before the escape is removed.
         added = [
             token | {"normalized": False} if token["special"] else token for token in self._definition["added_tokens"]
         ]

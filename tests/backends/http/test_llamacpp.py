@@ -5,8 +5,8 @@ import json
 import pytest
 
 from llmlab import Lab, raw
+from llmlab.client.jobs import Job, wait
 from llmlab.errors import ContextExceeded, SweepRefused
-from llmlab.experiments.jobs import Job, wait
 from llmlab.protocol import Notice, Waiting
 from tests.llamacpp import ALIAS, find_binary, serve, write_gguf
 

@@ -14,7 +14,7 @@ ROUND = [
 
 
 def render(source, messages, tools=None):
-    return ChatTemplate(source, {"bos_token": "<s>"}, veil=str).render(messages, tools)
+    return ChatTemplate(source, {"bos_token": "<s>"}, escape_special=str).render(messages, tools)
 
 
 def test_a_template_that_ignores_tools_is_given_them_as_text():

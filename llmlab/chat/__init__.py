@@ -1,0 +1,1 @@
+"""Single replies, streams and conversations."""

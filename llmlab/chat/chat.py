@@ -1,0 +1,179 @@
+"""A conversation. The model remembers nothing, so each turn sends the whole history."""
+
+import copy
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from llmlab.chat.conversation import Rules, take_turn, tool_message
+from llmlab.chat.history import Turn, turns_of, usage_frame, waiting_calls
+from llmlab.chat.reply import Reply
+from llmlab.chat.transcript import transcript_html
+from llmlab.client.client import Client
+from llmlab.client.jobs import Job
+from llmlab.errors import InputError
+from llmlab.protocol import Emit, Message, ToolCall
+from llmlab.protocol.history import check_messages
+from llmlab.settings import Settings
+from llmlab.settings.stored import read_count
+from llmlab.tools.tools import call_options, read_tools
+from llmlab.views.console import watch
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# What a chat or one turn takes besides settings, with the defaults.
+KEYWORDS: dict[str, Any] = {
+    "tool_choice": None,
+    "response_format": None,
+    "logprobs": None,
+    "stream": False,
+    "auto_continue": 0,
+    "max_rounds": 8,
+    "trim": False,
+}
+
+
+class Chat:
+    """`chat = lab.chat(system="...", tools=[get_tide_time])`, then `chat.say("...")`.
+
+    Keywords, here or on one turn: any setting, `tool_choice`, `response_format`, `logprobs`, `stream`,
+    `auto_continue`, `max_rounds` and `trim`. `messages` is a history to start from.
+    """
+
+    def __init__(
+        self,
+        client: Client,
+        settings: Settings,
+        *,
+        system: str | None = None,
+        tools: object = None,
+        messages: Sequence[Message] = (),
+        **keywords: Any,
+    ) -> None:
+        self.client = client
+        self.settings = settings
+        self.system = system
+        self.tools = tools
+        self.turns: list[Turn] = turns_of(messages)
+        self.failed_turn: Turn | None = None  # how far the last turn got, if it failed or was interrupted
+        self._keywords = KEYWORDS | keywords
+        self._job: Job[Reply] | None = None
+        self._read({})
+        if self.turns and self.turns[0].messages[0]["role"] == "system":
+            if system is not None:
+                raise InputError("These messages begin with a system prompt, and system= gives another. Keep one.")
+            self.system = self.turns.pop(0).messages[0]["content"]
+
+    @property
+    def messages(self) -> list[Message]:
+        """A copy of the history as it is sent, system prompt included."""
+        system = [{"role": "system", "content": self.system}] if self.system else []
+        return system + copy.deepcopy([message for turn in self.turns for message in turn.messages])
+
+    @property
+    def waiting(self) -> list[ToolCall]:
+        """Calls to tools that were given as bare schemas. `give_results` answers them."""
+        return waiting_calls(self.messages)
+
+    @property
+    def usage(self) -> "pd.DataFrame":
+        """A row per turn that the model answered, summed over that turn's requests."""
+        return usage_frame(self.turns)
+
+    def say(self, text: str, **keywords: Any) -> Reply:
+        """Take a turn and give its last reply. If it fails or is interrupted, the history stays as it was."""
+        return watch(self._start([self._written("user", text)], keywords))
+
+    def start(self, text: str, **keywords: Any) -> Job[Reply]:
+        """`say` without waiting. The job's events stream the reply."""
+        return self._start([self._written("user", text)], {"stream": True} | keywords)
+
+    def give_results(self, *results: object, **keywords: Any) -> Reply:
+        """Answer the `waiting` calls, in their order, and let the model go on."""
+        calls = self.waiting
+        if not calls or len(results) != len(calls):
+            raise InputError(f"Give one result for each call in chat.waiting: {len(calls)}, not {len(results)}.")
+        return watch(self._start(list(map(tool_message, calls, results)), keywords))
+
+    def add(self, role: str, text: str) -> None:
+        """Write a message into the history without sending anything: `chat.add("assistant", "Arr, matey!")`."""
+        self._refuse_while_busy()
+        self.turns.append(Turn([self._written(role, text)]))
+
+    def asking(self, text: str) -> list[Message]:
+        """The history and this next question, as a prompt for `lab.sweep` or `lab.preview`. The chat is unchanged."""
+        return [*self.messages, self._written("user", text)]
+
+    def undo(self) -> Turn:
+        """Take the last turn out of the history. What its tools did is not undone."""
+        self._refuse_while_busy()
+        if not self.turns:
+            raise InputError("There is no turn to undo.")
+        return self.turns.pop()
+
+    def clear(self) -> None:
+        """Forget every turn. The system prompt and the tools stay."""
+        self._refuse_while_busy()
+        self.turns, self.failed_turn = [], None
+
+    def fork(self, **keywords: Any) -> "Chat":
+        """A chat that goes its own way from here. Keywords replace this one's."""
+        kept: dict[str, Any] = {"system": self.system, "tools": self.tools} | self._keywords
+        other = Chat(self.client, self.settings, **kept | keywords)
+        if "messages" not in keywords:
+            other.turns = [replace(turn, messages=copy.deepcopy(turn.messages)) for turn in self.turns]
+        return other
+
+    def __repr__(self) -> str:
+        return f"<Chat with {self.client.name}: {len(self.messages)} messages>"
+
+    def _repr_html_(self) -> str:
+        return transcript_html(self.client.name, self.system, self.turns, self.failed_turn)
+
+    def _written(self, role: str, text: str) -> Message:
+        if calls := self.waiting:
+            raise InputError(f"{calls[0].name} is waiting for its result. Use chat.give_results(...) or chat.undo().")
+        if not isinstance(text, str):
+            raise InputError(f"A message is text, not {text!r:.60}. To start from a history: lab.chat(messages=...).")
+        message = {"role": role, "content": text}
+        check_messages([message])
+        return message
+
+    def _read(self, keywords: dict[str, Any]) -> tuple[Settings, Rules]:
+        given: dict[str, Any] = {"tools": self.tools} | self._keywords | keywords
+        if "system" in given:
+            raise InputError("The system prompt belongs to the whole chat. Set chat.system, or fork(system=...).")
+        tools = read_tools(given.pop("tools"))
+        if not tools and "tools" in keywords:
+            given["tool_choice"] = keywords.get("tool_choice")
+        wire = {name: given[name] for name in ("stream", "tool_choice", "response_format", "logprobs")}
+        # The system prompt is checked here, but it travels in the history.
+        options = replace(call_options(system=self.system, tools=list(tools.values()), **wire), system=None)
+        continuations = read_count("auto_continue", given["auto_continue"], minimum=0)
+        rules = Rules(options, tools, continuations, read_count("max_rounds", given["max_rounds"]), given["trim"])
+        return self.settings.overridden(**{name: given[name] for name in given if name not in KEYWORDS}), rules
+
+    def _start(self, messages: list[Message], keywords: dict[str, Any]) -> Job[Reply]:
+        self._refuse_while_busy()
+        settings, rules = self._read(keywords)
+        history, turn, client = self.messages, Turn(messages), self.client
+
+        async def work(emit: Emit) -> Reply:
+            try:
+                ready = await client.ready(emit)
+                exchange = await take_turn(ready, history, turn, settings, rules, emit)
+            except BaseException as error:
+                turn.notes.append(str(error) or "Interrupted.")
+                self.failed_turn = turn
+                raise
+            self.turns.append(turn)
+            self.failed_turn = None
+            return Reply(exchange, ready)
+
+        self._job = Job(work)
+        return self._job
+
+    def _refuse_while_busy(self) -> None:
+        if self._job and not self._job.done:
+            raise InputError("A turn of this chat is still running. Wait for it, cancel it, or fork() the chat.")

@@ -1,0 +1,1 @@
+"""A model with all that sending to it involves: its connection, jobs, budget, prices and context."""

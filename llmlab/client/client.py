@@ -1,0 +1,166 @@
+"""A model with all that sending to it involves: the dispatcher, the budget, the price and the store."""
+
+import asyncio
+import os
+import secrets
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from llmlab.backends.dispatcher import Dispatcher
+from llmlab.client.budget import Budget, BudgetMeter, WorstCase
+from llmlab.client.prices import Price, Tariff, cost_of, tariff_for
+from llmlab.client.records import Exchange, record_of, record_of_failure
+from llmlab.errors import InputError, RequestFailed, StoreError
+from llmlab.protocol import Completion, Emit, ModelInfo, Notice, Options, Prompt, Request
+from llmlab.protocol.prompts import check_sendable, prompt_columns
+from llmlab.protocol.rows import Record
+from llmlab.providers import Target, build_request
+from llmlab.settings import Settings
+from llmlab.settings.stored import read_number
+from llmlab.store.store import Store
+
+__all__ = ["Client", "Exchange"]
+
+PING_VARIABLE = "LLM_FINETUNE_PING_TIMEOUT_SECONDS"
+
+
+@dataclass(eq=False)
+class ServerFacts:
+    """What has been learned of a server. The copies of one client share it."""
+
+    models: dict[str, ModelInfo] = field(default_factory=dict)
+    findings: dict[str, Mapping[str, Any]] = field(default_factory=dict)
+
+
+@dataclass(frozen=True, repr=False)
+class Client:
+    target: Target
+    dispatcher: Dispatcher
+    store: Store | None = None
+    budget: Budget | None = None
+    prices: Mapping[str, Price] = field(default_factory=dict)  # by model or full name; "" for a server's only one
+    context: int | None = None  # the user's word on the model's context
+    fallback: str | None = None
+    fallback_for: str | None = None  # the preferred model, once `ready` has passed it over
+    known: ServerFacts = field(default_factory=ServerFacts)
+
+    @property
+    def name(self) -> str:
+        return f"{self.target.profile.name}/{self.target.model}".rstrip("/")
+
+    @cached_property
+    def tariff(self) -> Tariff | None:
+        own = self.prices.get(self.target.model) or self.prices.get(self.name) or self.prices.get("")
+        return tariff_for(self.target, own)
+
+    async def ready(self, emit: Emit) -> "Client":
+        """This client with its model decided: a server's only model, or the fallback if the preferred one is gone."""
+        if not self.target.model:
+            return replace(self, target=replace(self.target, model=await self._only_model(emit)), fallback=None)
+        if self.fallback is None:
+            return self
+        if not (absence := await self._why_absent(emit)):
+            return replace(self, fallback=None)
+        emit(Notice(f"Using {self.fallback} in place of {self.target.model}: {absence}"))
+        target = replace(self.target, model=self.fallback)
+        return replace(self, target=target, fallback=None, fallback_for=self.target.model, context=None)
+
+    async def for_many_requests(self, emit: Emit) -> "Client":
+        """As `ready`, and with the default budget if the provider charges and the user named none."""
+        client = await self.ready(emit)
+        if client.budget is None and client.target.profile.paid:
+            return replace(client, budget=Budget.default(client.tariff))
+        return client
+
+    async def model_info(self, emit: Emit, *, refresh: bool = False) -> ModelInfo:
+        """What the backend says of the model. A server need not say anything."""
+        model = self.target.model
+        if refresh or model not in self.known.models:
+            # A sweep refreshes to find its stored samples, which is worth a longer wait. A local model must load.
+            patience = None if self.target.local else _ping_seconds() * (10 if refresh else 1)
+            try:
+                listed = await asyncio.wait_for(self.dispatcher.models(emit), patience)
+            except (RequestFailed, TimeoutError):
+                listed = []
+            # A server with one model may answer to any name.
+            fitting = [info for info in listed if info.id == model or len(listed) == 1]
+            self.known.models[model] = fitting[0] if fitting else ModelInfo(model)
+        return self.known.models[model]
+
+    async def place(self, emit: Emit) -> tuple[str, bool]:
+        """What tells this model's stored samples from another's, and whether that could be confirmed just now."""
+        url = self.target.url or ""
+        if url and not self.target.profile.self_hosted:
+            return url, True
+        # The same name or URL may be another model than it was yesterday.
+        reported = (await self.model_info(emit, refresh=True)).fingerprint
+        if not (url and self.store):
+            return url + reported, bool(reported)
+        # A lookup that fails once must not hide the stored samples, which would then be paid for again.
+        key = f"fingerprint of {self.target.model} at {url}"
+        if reported:
+            self.store.add_finding(key, {"fingerprint": reported})
+        return url + (self.store.finding(key) or {}).get("fingerprint", ""), bool(reported)
+
+    def request(self, prompt: Prompt, settings: Settings, options: Options | None = None) -> Request:
+        request = build_request(self.target, prompt, settings, options or Options())
+        check_sendable("The request", request.body)
+        return request
+
+    def meter(self, request: Request) -> BudgetMeter | None:
+        return BudgetMeter(self.budget, WorstCase.of(request, self.tariff), self.tariff) if self.budget else None
+
+    async def send(self, request: Request, emit: Emit) -> Completion:
+        return await self.dispatcher.send(request, emit, self.meter(request))
+
+    def priced(self, request: Request, completion: Completion, started: float) -> Exchange:
+        return Exchange(request, completion, time.perf_counter() - started, cost_of(completion.usage, self.tariff))
+
+    async def exchange(self, prompt: Prompt, settings: Settings, options: Options, emit: Emit) -> Exchange:
+        """Ask once, with a fresh seed unless one is set. It is logged, and never answered from the store."""
+        request = self.request(prompt, settings, options)
+        if settings.seed is None:
+            request = request.with_seed(secrets.randbits(31))
+        if self.store:
+            self.store.open(emit)  # a bad store is reported before anything is paid for
+        asked = prompt_columns(prompt) | {"system": options.system, "sent": request.sent, "dropped": request.dropped}
+        started = time.perf_counter()
+        try:
+            exchange = self.priced(request, await self.send(request, emit), started)
+        except RequestFailed as error:
+            self._log(asked | record_of_failure(request, error), emit)
+            raise
+        self._log(asked | record_of(exchange), emit)
+        return exchange
+
+    def _log(self, record: Record, emit: Emit) -> None:
+        where = {"provider": self.target.profile.name, "model": self.target.model, "fallback_for": self.fallback_for}
+        try:
+            if self.store:
+                self.store.add_ask(where | record)
+        except StoreError as error:
+            emit(Notice(f"This reply is not in the history. {error}"))
+
+    async def _only_model(self, emit: Emit) -> str:
+        names = [info.id for info in await self.dispatcher.models(emit)]
+        if len(names) != 1:
+            some = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
+            raise InputError(f"Name a model, as in '{self.name}/MODEL': the server lists {len(names)}. {some}".strip())
+        return names[0]
+
+    async def _why_absent(self, emit: Emit) -> str | None:
+        seconds = _ping_seconds()
+        try:
+            listed = await asyncio.wait_for(self.dispatcher.models(emit), seconds)
+        except TimeoutError:
+            return f"the server did not list its models within {seconds:g} s."
+        except RequestFailed as error:
+            return f"the server did not list its models. {error}"
+        return None if any(info.id == self.target.model for info in listed) else "the server does not list it."
+
+
+def _ping_seconds() -> float:
+    return read_number(PING_VARIABLE, os.environ.get(PING_VARIABLE) or 3, float, "a number of seconds")

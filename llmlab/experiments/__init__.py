@@ -1,1 +1,0 @@
-"""Plan, run and store sweeps, conversations and probes. Draws nothing."""

@@ -1,1 +1,0 @@
-"""Turns, conversations, tools and structured output."""

@@ -1,1 +1,0 @@
-"""Prompt files in, and rows out and in again."""

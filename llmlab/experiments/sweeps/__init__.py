@@ -1,1 +1,0 @@
-"""Plan a sweep, check it, run it and make its frame."""

@@ -1,0 +1,1 @@
+"""One token at a time: the next distribution, coloured replies and branches."""

@@ -1,0 +1,99 @@
+"""For one seed, the point at which each value's text leaves its neighbour's."""
+
+import itertools
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from llmlab.client.client import Client
+from llmlab.errors import InputError
+from llmlab.explorer.inspection import author_of, is_constrained, prompt_tokens, tokens_of
+from llmlab.protocol import Inspectable, RunInfo, ignore
+from llmlab.sampling import History, explain
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+# "old" is the text at the value `before`, and "new" the one at `after`. A token is missing where its text had ended.
+COLUMNS = {
+    "parameter": "string",
+    "before": "string",
+    "after": "string",
+    "unit": "string",  # "token", or "word" without the model that wrote them
+    "position": "Int64",  # how many units the texts share; missing if they never part
+    "shared": "string",
+    "old_token": "string",
+    "new_token": "string",
+    # Each of the two tokens' final probability there, under each of the two values.
+    "old_p_before": "float64",
+    "old_p_after": "float64",
+    "new_p_before": "float64",
+    "new_p_after": "float64",
+    "old_rest": "string",
+    "new_rest": "string",
+}
+
+
+async def branches(
+    client: Client | None, frame: "pd.DataFrame", info: RunInfo, prompt_id: str | None = None, sample_id: int = 0
+) -> "pd.DataFrame":
+    """A row per pair of neighbouring values, for one sample of one prompt (by default the first)."""
+    import pandas as pd
+
+    rows = _one_sample(frame, prompt_id, sample_id)
+    model = await author_of(client, info, ignore) if all(tokens_of(row) for row in rows) else None
+    found = []
+    for old, new in itertools.pairwise(rows):
+        fork = await _by_token(client, model, info, old, new) if client and model else _by_word(old.text, new.text)
+        found.append({"parameter": info.parameter, "before": old.label, "after": new.label} | fork)
+    return pd.DataFrame(found, columns=list(COLUMNS)).astype(COLUMNS)
+
+
+def _one_sample(frame: "pd.DataFrame", prompt_id: str | None, sample_id: int) -> list[Any]:
+    prompt_ids = list(frame["prompt_id"].unique())
+    wanted = next(iter(prompt_ids), None) if prompt_id is None else str(prompt_id)
+    if prompt_id is not None and wanted not in prompt_ids:
+        raise InputError(f"There is no prompt_id {prompt_id!r}. The first are: {', '.join(prompt_ids[:10])}.")
+    rows = frame[(frame["prompt_id"] == wanted) & (frame["sample_id"] == sample_id) & frame["error"].isna()]
+    if len(rows) < 2:
+        raise InputError(
+            f"Branches need a sample that succeeded at two or more values, and sample_id={sample_id!r} did at "
+            f"{len(rows)}. Samples count from 0; see run.frame."
+        )
+    return list(rows.itertuples())
+
+
+async def _by_token(client: Client, model: Inspectable, info: RunInfo, old: Any, new: Any) -> dict[str, Any]:
+    texts = {"old": tokens_of(old), "new": tokens_of(new)}
+    position = _parting(*texts.values())
+    shared = texts["old"][:position]
+    fork: dict[str, Any] = {"unit": "token", "position": position, "shared": model.decode(shared)}
+    if position is None:
+        return fork
+    rivals = {side: tokens[position] for side, tokens in texts.items() if position < len(tokens)}
+    for side, token_id in rivals.items():
+        fork[f"{side}_token"] = model.token_text(token_id)
+        fork[f"{side}_rest"] = model.decode(texts[side][position + 1 :])
+    if len(rivals) == 2 and not is_constrained(info):
+        history = History(await prompt_tokens(client, model, old, info), shared)
+        logits = (await model.logits([*history.prompt, *shared]))[-1]
+        for when, row in (("before", old), ("after", new)):
+            final = explain(logits, row.sent, history, info.order or model.order).final
+            fork |= {f"{side}_p_{when}": final[token_id] for side, token_id in rivals.items()}
+    return fork
+
+
+def _by_word(old: str, new: str) -> dict[str, Any]:
+    # Chinese and Japanese have no spaces, so there each character counts as a word.
+    word = re.compile(r" ?[^\W\u3040-\u9fff]+| ?.", re.DOTALL)
+    texts = {"old": word.findall(old), "new": word.findall(new)}
+    position = _parting(*texts.values())
+    fork: dict[str, Any] = {"unit": "word", "position": position, "shared": "".join(texts["old"][:position])}
+    for side, words in texts.items():
+        if position is not None and position < len(words):
+            fork |= {f"{side}_token": words[position], f"{side}_rest": "".join(words[position + 1 :])}
+    return fork
+
+
+def _parting(old: Sequence[object], new: Sequence[object]) -> int | None:
+    return next((at for at, (a, b) in enumerate(itertools.zip_longest(old, new)) if a != b), None)

@@ -1,0 +1,97 @@
+"""Writing a text one token at a time, with the distribution in view. Only a step calls the model."""
+
+import secrets
+from collections.abc import Mapping
+
+from llmlab.client.client import Client
+from llmlab.errors import InputError
+from llmlab.explorer.next_token import ChosenToken, LocalModel, MadeUp, Server, Source
+from llmlab.explorer.outlook import Forecaster, Outlook
+from llmlab.protocol import Emit, Inspectable, Prompt
+from llmlab.sampling import sample
+from llmlab.settings import PARAMETERS, Settings, normalize
+
+ROWS = 12
+# The penalties need the logits and tokens of the whole text, which a server keeps to itself.
+SERVER_PARAMETERS = ("temperature", "top_p", "top_k", "min_p")
+
+
+class Exploration:
+    """The tokens chosen so far, and what `settings` make of the next one in the stage order called `order`."""
+
+    def __init__(self, settings: Settings, order: str) -> None:
+        self.settings = settings
+        self.order = order
+        self.chosen: list[ChosenToken] = []
+        self._source: Source
+        self._steps: list[Forecaster | None] = []  # one more than `chosen`; None once the reply has ended
+
+    async def begin(self, source: Source, emit: Emit) -> None:
+        """Start again from `source`. If that fails, the text so far stays."""
+        first = await _step(source, [], emit)
+        self._source, self.chosen, self._steps = source, [], [first]
+
+    @property
+    def text(self) -> str:
+        return self._source.join(self.chosen)
+
+    @property
+    def ended(self) -> bool:
+        return self._steps[-1] is None
+
+    def outlook(self) -> Outlook:
+        """The next token under the present settings. After the end, the step at which the end was chosen."""
+        step = self._steps[-1] or self._steps[-2]
+        assert step is not None
+        return step.outlook(normalize(self.settings), self.order)
+
+    async def pick(self, token: int | str, emit: Emit) -> None:
+        """Go on with a token, given by its id or its text, even one that the settings cut."""
+        step = self._open_step()
+        name, known = step.candidates.name, range(len(step.raw))
+        token_id = next((i for i in known if name(i) == token), None) if isinstance(token, str) else token
+        if token_id is None or token_id not in known:
+            likeliest = ", ".join(repr(bar.text) for bar in self.outlook().bars[:5])
+            raise InputError(f"{token!r} is not one token here. Mind leading spaces: the likeliest are {likeliest}.")
+        chosen = [*self.chosen, ChosenToken(token_id, name(token_id), float(step.raw[token_id]))]
+        following = await _step(self._source, chosen, emit)
+        self.chosen = chosen
+        self._steps.append(following)
+
+    async def sample(self, emit: Emit) -> None:
+        """Go on with a drawn token. With a seed in the settings, it is the one that the local model would draw."""
+        step, params = self._open_step(), normalize(self.settings)
+        seed = secrets.randbits(31) if params["seed"] is None else params["seed"]
+        token_id = sample(step.logits, params, step.candidates.history, seed, self.order)
+        if token_id >= len(step.raw):
+            raise InputError("The draw fell among the unseen tokens, whose text is unknown. Draw again, or pick one.")
+        await self.pick(token_id, emit)
+
+    def back(self) -> None:
+        if self.chosen:
+            self.chosen.pop()
+            self._steps.pop()
+
+    def _open_step(self) -> Forecaster:
+        if (step := self._steps[-1]) is None:
+            raise InputError("The reply has ended. Step back to try another token.")
+        return step
+
+
+async def source_of(client: Client, subject: Prompt | Mapping[str, float], emit: Emit) -> Source:
+    if isinstance(subject, Mapping):
+        return MadeUp(subject)
+    client = await client.ready(emit)
+    backend = client.dispatcher.backend
+    return LocalModel(client, backend, subject) if isinstance(backend, Inspectable) else Server(client, subject)
+
+
+def parameters_of(client: Client, subject: Prompt | Mapping[str, float]) -> list[str]:
+    """The parameters whose effect can be worked out for this subject."""
+    on_server = not isinstance(subject, Mapping) and not client.target.local
+    return list(SERVER_PARAMETERS if on_server else PARAMETERS)
+
+
+async def _step(source: Source, chosen: list[ChosenToken], emit: Emit) -> Forecaster | None:
+    candidates = await source.after(chosen, emit)
+    return None if candidates is None else Forecaster(candidates, ROWS)

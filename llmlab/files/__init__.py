@@ -1,0 +1,1 @@
+"""Prompts from files, and rows to them."""

@@ -1,0 +1,1 @@
+"""Whether a server honours what it is sent."""

@@ -1,1 +1,0 @@
-"""What users hold. Each method hands its work to a lower layer."""

@@ -1,0 +1,1 @@
+"""The run store: one SQLite file of samples, runs and single requests."""

@@ -1,0 +1,1 @@
+"""Experiments: a table of conditions, drawing its rows, and the Run that they make."""

@@ -1,0 +1,1 @@
+"""A run as plots, tables and a report."""

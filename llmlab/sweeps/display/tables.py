@@ -1,0 +1,62 @@
+"""Summaries and differences as people read them: each figure beside its interval."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import pandas as pd
+
+from llmlab.sweeps.display.captions import number, span
+
+_COUNTS = ("n", "failed", "empty")
+
+
+@dataclass(frozen=True)
+class Table:
+    headers: list[str]
+    rows: list[list[tuple[str, str]]]  # each cell is a figure and its small print
+
+    def __str__(self) -> str:
+        cells = [[f"{figure} ({aside})" if aside else figure for figure, aside in row] for row in self.rows]
+        widths = [max(map(len, column)) for column in zip(self.headers, *cells, strict=True)]
+        lines = ("  ".join(map(str.ljust, line, widths)).rstrip() for line in (self.headers, *cells))
+        return "\n".join(lines)
+
+
+def summary_table(summary: pd.DataFrame, parameter: str, model_labelled: Sequence[str] = ()) -> Table:
+    """`str()` of it suits a terminal. Counts that are all 0 and metrics with no figure are left out."""
+    counts = [name for name in _COUNTS if name == "n" or summary[name].any()]
+    parts = {f"{name}_{part}" for name in summary for part in ("low", "high", "n")}
+    keys = [name for name in ("run", "label") if name in summary]
+    metrics = [str(name) for name in summary if name not in {*keys, "value", *_COUNTS, *parts}]
+    metrics = [name for name in metrics if summary[name].notna().any()]
+    rows = []
+    for row in summary.to_dict("records"):
+        cells = [(row[key], "") for key in keys] + [(f"{row[name]:,}", "") for name in counts]
+        for name in metrics:
+            n = row.get(f"{name}_n", row["n"])
+            asides = [span(row.get(f"{name}_low", pd.NA), row.get(f"{name}_high", pd.NA)), f"n={n:,}" * (n != row["n"])]
+            cells.append((number(row[name]), ", ".join(filter(None, asides))))
+        rows.append(cells)
+    titles = [name + " (model-labelled)" * (name in model_labelled) for name in metrics]
+    return Table([*keys[:-1], parameter, *counts, *titles], rows)
+
+
+def differences_table(gaps: pd.DataFrame, parameter: str) -> Table:
+    kind = "ratio" if "ratio" in gaps else "difference"
+    keys = (
+        {"parameter": "parameter", "baseline": "from", "label": "to"} if "parameter" in gaps else {"label": parameter}
+    )
+    rows = [
+        [
+            *((row[key], "") for key in keys),
+            ("+" * (kind == "difference" and row[kind] > 0) + number(row[kind]), span(row["low"], row["high"])),
+            (f"{row['pairs']:,}", ""),
+            (row["verdict"], "" if pd.isna(row["p_holm"]) else _p_value(row["p_holm"])),
+        ]
+        for row in gaps.to_dict("records")
+    ]
+    return Table([*keys.values(), kind, "pairs", "verdict"], rows)
+
+
+def _p_value(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p:.2g}"

@@ -1,0 +1,37 @@
+"""A scorer for open-ended replies: another model's yes or no."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Protocol
+
+import pandas as pd
+
+from llmlab.client.client import Client
+from llmlab.client.jobs import Job
+from llmlab.errors import InputError
+from llmlab.sweeps.judging import verdicts
+from llmlab.views.console import watch
+
+
+class HasClient(Protocol):
+    client: Client
+
+
+@dataclass(frozen=True, repr=False)
+class Judge:
+    client: Client
+    rubric: str
+    max_tokens: int
+
+    def score_frame(self, frame: pd.DataFrame) -> "pd.Series[bool]":
+        return watch(Job(partial(verdicts, self.client, frame, self.rubric, self.max_tokens)))
+
+    def __repr__(self) -> str:
+        return f"<judge {self.client.name}: {self.rubric!r}>"
+
+
+def judge(lab: HasClient, rubric: str, *, max_tokens: int = 256) -> Judge:
+    """A scorer that asks `lab`'s model a yes-or-no question: `run.score(polite=judge(lab, "Is it polite?"))`."""
+    if not hasattr(lab, "client") or not isinstance(rubric, str) or not rubric.strip():
+        raise InputError('judge takes a Lab and a yes-or-no question, as in judge(lab, "Is the reply polite?").')
+    return Judge(lab.client, rubric, max_tokens)

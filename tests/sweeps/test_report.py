@@ -1,0 +1,123 @@
+import re
+from html import unescape
+
+import pytest
+
+from llmlab.errors import InputError
+from llmlab.sweeps.display import report
+from llmlab.sweeps.display.grid import output_grid
+from llmlab.sweeps.display.overview import overview_html, overview_table
+from llmlab.sweeps.display.report import report_page
+from tests.analysis.sweeps import story, sweep, words_on
+
+MARKUP = "<img src=x onerror=alert(1)>$a$"
+
+
+@pytest.fixture
+def words_for_pictures(monkeypatch):
+    """The writing on each plot is collected in place of drawing it."""
+    written = []
+
+    def collect(drawn, dpi):
+        figure = drawn.figure
+        written.extend([*map(words_on, figure.axes), *(text.get_text() for text in figure.texts)])
+        return b""
+
+    monkeypatch.setattr(report, "png", collect)
+    return written
+
+
+def headline(page):
+    return unescape(re.search("<h1>(.*)</h1>", page)[1])
+
+
+def test_the_page_recommends_a_value_and_needs_nothing_from_outside():
+    run = sweep(story, ["0.1", "1", "3"], prompts=3, samples=12, scores=["good"], settings={"top_k": 40})
+    page = report_page(run.frame, run.info)
+    assert headline(page) == "Use temperature = 0.1"
+    assert "Settings(temperature=0.1, top_p=None, top_k=40" in page
+    assert [source[:30] for source in re.findall(r'(?:src|href)="([^"]*)', page)] == [
+        "data:image/png;base64,iVBORw0K"
+    ] * 3
+    assert "<script" not in page
+
+
+@pytest.mark.usefixtures("words_for_pictures")
+@pytest.mark.parametrize(
+    ("run", "options", "expected"),
+    [
+        (sweep(story, ["0.1", "3"], samples=24), {"metric": "good", "minimize": True}, "Use temperature = 3"),
+        (sweep(story, ["1", "1.01"], scores=["good"]), {}, "No temperature value is measurably better than the other"),
+        (sweep(story, ["0.1", "1"], samples=24), {}, "temperature changes how varied the replies are"),
+        (sweep(story, samples=1), {}, "No value is recommended"),
+        (sweep(lambda *_: {"error": "down"}), {"metric": "length"}, "No value is recommended"),
+        (sweep(lambda *_: None), {}, "No value is recommended"),
+    ],
+)
+def test_the_headline_claims_no_more_than_the_rows_show(run, options, expected):
+    assert headline(report_page(run.frame, run.info, **options)) == expected
+
+
+def test_a_private_page_holds_no_text(words_for_pictures):
+    def reply(label, prompt, sample):
+        private = ("prompt", "prompt_id", "text", "system", "reasoning", "expected", "customer")
+        row = {name: f"SECRET-{name}" for name in private} | {"good": 1.0, "dropped": {"min_p": "SECRET-reason"}}
+        calls = [{"id": "1", "name": "SECRET-tool", "arguments": "SECRET-arguments"}]
+        return (
+            row | {"sent": {"stop": ["SECRET-stop"]}} | ({"tool_calls": calls} if sample else {"error": "SECRET-error"})
+        )
+
+    options = {"tools": [{"function": {"description": "SECRET-about"}}], "response_format": {"title": "SECRET-schema"}}
+    stop = {"stop": ["SECRET-stop"]}
+    run = sweep(reply, scores=["good"], settings=stop, held=stop, options=options, notes=["KeyError: SECRET-note"])
+    page = report_page(run.frame, run.info, texts=False)
+    assert "SECRET" not in page + "".join(words_for_pictures)
+    assert "Failed: 2 of 8 rows" in page
+    assert "not sent as asked: min_p" in page
+    shown = set(re.findall(r"SECRET-(\w+)", report_page(run.frame, run.info)))
+    assert {"prompt", "text", "error", "stop", "note", "arguments"} <= shown
+
+
+@pytest.mark.usefixtures("words_for_pictures")
+def test_markup_stays_text_everywhere():
+    def reply(_, __, sample):
+        return {"prompt": MARKUP, "text": MARKUP, MARKUP: 1.0} | (
+            {"finish_reason": MARKUP} if sample else {"error": MARKUP}
+        )
+
+    run = sweep(reply, model=MARKUP, notes=[MARKUP], scores=[MARKUP], model_labelled=[MARKUP])
+    shown = [overview_html(run.frame, run.info), output_grid(run.frame, run.info).markup]
+    for page in (report_page(run.frame, run.info), *shown):
+        assert "<img src=x" not in page
+        assert MARKUP in unescape(page)
+        assert "model-labelled" in page
+    assert all("mathjax_ignore" in page for page in shown)
+
+
+def test_the_grid_marks_shared_openings_and_what_went_wrong():
+    rows = {"1": "The sea rose", "2": "The seal dived", "3": {"text": "Half", "error": "closed"}, "4": None}
+    rows |= {"5": {"text": "", "finish_reason": "length"}, "6": "x" * 700}
+    run = sweep(lambda label, *_: rows[label], list(rows), prompts=7, samples=1)
+    page = output_grid(run.frame, run.info, prompts="p6").markup
+    for expected in (
+        ">The</span> seal dived",
+        "Half",
+        "failed: closed",
+        "not run",
+        "empty · cut off",
+        "100 more characters",
+    ):
+        assert expected in page
+    assert re.findall(r"Prompt \d", page) == ["Prompt 6"]
+    assert "5 of 7 prompts" in repr(output_grid(run.frame, run.info))
+    with pytest.raises(InputError, match="No prompt has the id 'q'"):
+        output_grid(run.frame, run.info, prompts=["q"])
+    with pytest.raises(InputError, match="samples can't be 0"):
+        output_grid(run.frame, run.info, samples=0)
+
+
+def test_the_text_table_puts_each_interval_beside_its_figure():
+    run = sweep(lambda _, __, sample: {"good": float(sample < 17)}, ["1"], samples=20, scores=["good"])
+    header, row = str(overview_table(run.frame, run.info)).splitlines()
+    assert header.split() == ["temperature", "n", "good", "diversity", "repetition", "length", "cut_off"]
+    assert row.index("0.85 (0.64 to 0.95)") == header.index("good")
