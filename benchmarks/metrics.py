@@ -14,7 +14,7 @@ import psutil
 
 from llmlab import Run
 from llmlab.analysis.variety import self_bleu
-from llmlab.protocol import COLUMNS, RunInfo
+from llmlab.protocol import COLUMNS, ConditionInfo, RunInfo
 from llmlab.views.figures import png
 
 LABELS = ["0.25", "0.5", "0.75", "1", "1.25"]
@@ -57,8 +57,11 @@ def made_up_run(rows, prompts):
     frame = frame.assign(text=texts(rows, 48), prompt=frame["prompt_id"], value=frame["label"], parameter="temperature")
     tokens = frame["text"].str.count(" ") + 1
     frame = frame.assign(completion_tokens=tokens, prompt_tokens=20, total_tokens=tokens + 20, finish_reason="stop")
-    frame = frame.assign(provider="http", cached=False).reindex(columns=list(COLUMNS)).astype(COLUMNS)
-    return Run(frame, RunInfo("http", "made-up", "temperature", LABELS, samples, rows, 0, {}, {}))
+    frame = frame.assign(provider="http", cached=False, condition_id=frame["label"].map(LABELS.index))
+    frame = frame.reindex(columns=list(COLUMNS)).astype(COLUMNS)
+    shared = {"provider": "http", "model": "made-up", "parameter": "temperature", "planned": prompts * samples}
+    conditions = [ConditionInfo(label=label, value=float(label), **shared) for label in LABELS]
+    return Run(frame, RunInfo(conditions=conditions, samples=samples))
 
 
 def one_size(rows, prompts):

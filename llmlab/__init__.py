@@ -10,39 +10,77 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from llmlab.analysis.metrics import Metric
     from llmlab.analysis.scoring import matches, valid_json
+    from llmlab.chat.chat import Chat
+    from llmlab.chat.reply import Reply
     from llmlab.client.budget import Budget
+    from llmlab.client.jobs import Job
     from llmlab.client.prices import Price
-    from llmlab.errors import LabError
+    from llmlab.errors import (
+        BudgetExceeded,
+        ContextExceeded,
+        InputError,
+        LabError,
+        ModelError,
+        ProviderUnusable,
+        RateLimited,
+        RequestFailed,
+        StoreError,
+        SweepRefused,
+        TransientFailure,
+    )
     from llmlab.files.prompt_files import prompt_set, read_prompts
     from llmlab.lab import Lab
-    from llmlab.protocol import raw
+    from llmlab.protocol import Note, raw
     from llmlab.providers import Profile
     from llmlab.settings import DEFAULT, OFF, Settings, exact, normalize
+    from llmlab.sweeps.best import Best
     from llmlab.sweeps.comparison import compare
+    from llmlab.sweeps.estimate import Estimate
     from llmlab.sweeps.judge import judge
     from llmlab.sweeps.run import Run
     from llmlab.tools.tools import valid_tool_call
 
 # Each name loads its module on first use, so that `import llmlab` and `llmlab --help` are instant.
 _MODULES = {
+    "analysis.metrics": ("Metric",),
     "analysis.scoring": ("matches", "valid_json"),
-    "errors": ("LabError",),
+    "chat.chat": ("Chat",),
+    "chat.reply": ("Reply",),
     "client.budget": ("Budget",),
+    "client.jobs": ("Job",),
     "client.prices": ("Price",),
+    "errors": (
+        "BudgetExceeded",
+        "ContextExceeded",
+        "InputError",
+        "LabError",
+        "ModelError",
+        "ProviderUnusable",
+        "RateLimited",
+        "RequestFailed",
+        "StoreError",
+        "SweepRefused",
+        "TransientFailure",
+    ),
     "files.prompt_files": ("prompt_set", "read_prompts"),
-    "tools.tools": ("valid_tool_call",),
     "lab": ("Lab",),
-    "protocol": ("raw",),
+    "protocol": ("Note", "raw"),
     "providers": ("Profile",),
+    "settings": ("DEFAULT", "OFF", "Settings", "exact", "normalize"),
+    "sweeps.best": ("Best",),
     "sweeps.comparison": ("compare",),
+    "sweeps.estimate": ("Estimate",),
     "sweeps.judge": ("judge",),
     "sweeps.run": ("Run",),
-    "settings": ("DEFAULT", "OFF", "Settings", "exact", "normalize"),
+    "tools.tools": ("valid_tool_call",),
 }
 
 __all__ = [
-    "DEFAULT", "OFF", "Budget", "Lab", "LabError", "Price", "Profile", "Run", "Settings", "compare", "exact", "judge",
+    "DEFAULT", "OFF", "Best", "Budget", "BudgetExceeded", "Chat", "ContextExceeded", "Estimate", "InputError", "Job",
+    "Lab", "LabError", "Metric", "ModelError", "Note", "Price", "Profile", "ProviderUnusable", "RateLimited", "Reply",
+    "RequestFailed", "Run", "Settings", "StoreError", "SweepRefused", "TransientFailure", "compare", "exact", "judge",
     "matches", "normalize", "prompt_set", "raw", "read_prompts", "valid_json", "valid_tool_call",
 ]  # fmt: skip
 

@@ -15,33 +15,70 @@ LabError
 
 
 class LabError(Exception):
-    """The base of llmlab's errors."""
+    """The base of llmlab's errors.
+
+    Example:
+        try:
+            lab.sweep("Hi", "top_k")
+        except LabError as error:
+            print(error)
+    """
 
 
 class InputError(LabError, ValueError):
-    """A setting, prompt, file or argument that can't be used."""
+    """A setting, prompt, file or argument that can't be used.
+
+    Example:
+        Settings(top_p=2)
+    """
 
 
 class SweepRefused(LabError):
-    """The swept parameter would not reach the model, or could not change its output."""
+    """What is varied would not reach the model, or could not change its output. `parameter` is the one at fault.
+
+    Example:
+        Lab("groq/llama-3.3-70b-versatile").sweep("Hi", "top_k")  # Groq doesn't take it
+    """
+
+    def __init__(self, message: str, parameter: str | None = None) -> None:
+        super().__init__(message)
+        self.parameter = parameter
 
 
 class BudgetExceeded(LabError):
-    """The next request could cost more than the budget has left."""
+    """The next request could cost more than the budget has left. The finished rows are in `lab.last_run`.
+
+    Example:
+        Lab(budget=Budget(tokens=10)).ask("Hi")
+    """
 
 
 class StoreError(LabError):
-    """The run store can't be read or written."""
+    """The run store can't be read or written.
+
+    Example:
+        Lab(store=False).runs()
+    """
 
 
 class ModelError(LabError):
-    """A local model can't be fetched, built or held in memory."""
+    """A local model can't be fetched, built or held in memory.
+
+    Example:
+        Lab("local/no-such-folder").ask("Hi")
+    """
 
 
 class RequestFailed(LabError):
     """One request failed.
 
     `partial_text` is what had arrived. `maybe_billed` is false where the provider is known to have done no work.
+
+    Example:
+        try:
+            lab.ask("Hi", stream=True)
+        except RequestFailed as error:
+            print(error.partial_text)
     """
 
     def __init__(self, message: str, *, partial_text: str = "", maybe_billed: bool = False) -> None:
@@ -51,11 +88,19 @@ class RequestFailed(LabError):
 
 
 class ContextExceeded(RequestFailed):
-    """The prompt and the output don't fit the model's context together."""
+    """The prompt and the output don't fit the model's context together.
+
+    Example:
+        Lab().ask("word " * 10_000)
+    """
 
 
 class TransientFailure(RequestFailed):
-    """A failure that another attempt may mend. `retry_after` is the server's hint in seconds."""
+    """A failure that another attempt may mend. `retry_after` is the server's hint in seconds.
+
+    Example:
+        Lab("vllm/m").ask("Hi")  # if the server answers 503 to every attempt
+    """
 
     def __init__(
         self, message: str, *, retry_after: float | None = None, partial_text: str = "", maybe_billed: bool = False
@@ -65,8 +110,16 @@ class TransientFailure(RequestFailed):
 
 
 class RateLimited(TransientFailure):
-    """The provider asks for fewer requests."""
+    """The provider asks for fewer requests. llmlab waits and tries again.
+
+    Example:
+        Lab("groq/llama-3.3-70b-versatile").models()  # if it answers 429
+    """
 
 
 class ProviderUnusable(RequestFailed):
-    """A bad key, an unknown model, a spent quota, a rejected field or a dead server."""
+    """A bad key, an unknown model, a spent quota, a rejected field or a dead server.
+
+    Example:
+        Lab("groq/llama-3.3-70b-versatile", api_key="wrong").ask("Hi")
+    """

@@ -1,22 +1,24 @@
 """The front door."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import fields, replace
+from dataclasses import replace
+from functools import cache, partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal, overload
 
 from llmlab.chat.preview import Preview
 from llmlab.chat.reply import Reply, Stream
 from llmlab.chat.turn import answer
 from llmlab.client.budget import Budget
+from llmlab.client.client import Client, ready_together
 from llmlab.client.connection import OwnProfile, connect
 from llmlab.client.jobs import Job
+from llmlab.client.keywords import read_call, takes_settings
 from llmlab.client.prices import Price
 from llmlab.errors import InputError, StoreError
-from llmlab.protocol import Emit, Options, Prompt
+from llmlab.protocol import Emit, Prompt
 from llmlab.settings import PARAMETERS, Settings, sweepable
 from llmlab.store.store import Store
-from llmlab.tools.tools import call_options
 from llmlab.views.console import watch
 
 if TYPE_CHECKING:  # these bring pandas, matplotlib or ipywidgets, which a single ask does without
@@ -24,20 +26,48 @@ if TYPE_CHECKING:  # these bring pandas, matplotlib or ipywidgets, which a singl
 
     from llmlab.chat.chat import Chat
     from llmlab.probe.report import ProbeReport
-    from llmlab.sweeps.cases import Prompts
+    from llmlab.sweeps.conditions import Variants
+    from llmlab.sweeps.drawing import Draw
     from llmlab.sweeps.estimate import Estimate
+    from llmlab.sweeps.plan import Design
+    from llmlab.sweeps.prompts import Prompts
     from llmlab.sweeps.run import Run
     from llmlab.sweeps.sensitivity import Sensitivity
-    from llmlab.sweeps.sweep import Sweep
     from llmlab.widgets.explorer import Explorer
     from llmlab.widgets.panel import Panel
 
+_RUN_KEYWORDS = ("samples", "name", "fresh", "dry_run", "check", "template", "extra_body")
+
 
 class Lab:
-    """A model and the settings to try on it: `Lab()`, `Lab("groq/llama-3.3-70b-versatile")`.
+    """A model and the settings to try on it.
 
     Each call that takes a prompt also takes `system`, `tools`, `tool_choice`, `response_format` and `logprobs`, and
     any setting as a keyword, which holds for that call alone and is sent as written.
+
+    Args:
+        model: "provider/model", a model's folder, or a transformers model. By default $LLMLAB_MODEL, or else the
+            embedded model.
+        base_url: The server's address, where it is not the provider's usual one.
+        api_key: By default the provider's usual environment variable.
+        settings: What a call sends unless it says otherwise.
+        store: The file that keeps runs and replies, or False to keep nothing.
+        budget: The most to spend. Without one, each run at a paid provider may spend $1.
+        prices: A Price, or one for each model, where the published one is wrong or unknown.
+        fallback: A second model on the server, used if it doesn't list the first.
+        concurrency: The most requests in flight.
+        timeout: Seconds for one whole request.
+        context: The model's context in tokens, where the server doesn't say.
+        profile: A Profile, its file, or a dict of rules to override.
+        extra_body: More fields for every request's body.
+        headers: More headers for every request.
+        order: Whose order of sampler stages a local model follows: "transformers", "vllm" or "llamacpp".
+        tokenizer: For a transformers model that is already in memory.
+        share: Whether local rows that have written the same so far are computed once.
+
+    Example:
+        lab = Lab("groq/llama-3.3-70b-versatile")
+        lab.ask("Name a colour.", temperature=1)
     """
 
     def __init__(
@@ -63,11 +93,11 @@ class Lab:
     ) -> None:
         if not isinstance(store, str | PathLike | bool | None) or store == "":
             raise InputError(f"store can't be {store!r:.80}: give a file's path, or False to keep nothing.")
-        self._settings = Settings() if settings is None else _as_settings(settings)
+        self.settings = Settings() if settings is None else _as_settings(settings)
         self.last_run: Run | None = None
         self._observers: list[Callable[[], None]] = []
         # What stays when `use` moves to another model. The rest describes one server, and a key is for it alone.
-        self._anywhere: dict[str, Any] = {
+        self._lab_options: dict[str, Any] = {
             "store": Store(None if store is True else store) if store else None,
             "budget": budget,
             "concurrency": concurrency,
@@ -75,7 +105,7 @@ class Lab:
             "order": order,
             "share": share,
         }
-        self._here: dict[str, Any] = {
+        self._server_options: dict[str, Any] = {
             "base_url": base_url,
             "api_key": api_key,
             "headers": headers,
@@ -83,151 +113,260 @@ class Lab:
             "extra_body": extra_body,
         }
         this_model: dict[str, Any] = {"prices": prices, "fallback": fallback, "context": context}
-        self.client = connect(model, tokenizer=tokenizer, **this_model, **self._here, **self._anywhere)
+        self.client = connect(model, tokenizer=tokenizer, **this_model, **self._server_options, **self._lab_options)
         if order and not self.client.target.local:
             raise InputError("order= is for a local model. A server applies the sampler's stages in its own order.")
 
-    @property
-    def settings(self) -> Settings:
-        """The live settings. Assigning to this changes them in place, so that an open panel follows."""
-        return self._settings
-
-    @settings.setter
-    def settings(self, settings: Settings) -> None:
-        self._settings.update(_as_settings(settings))
+    def __setattr__(self, name: str, value: Any) -> None:
+        # In place, so that an open panel follows. Not a property, since Tab completion won't look inside one.
+        if name == "settings" and name in vars(self):
+            self.settings.update(_as_settings(value))
+        else:
+            super().__setattr__(name, value)
 
     @property
     def provider(self) -> str:
+        """The provider's name, such as "groq"."""
         return self.client.target.profile.name
 
     @property
     def model(self) -> str:
+        """The model's name at that provider."""
         return self.client.target.model
 
     @property
     def name(self) -> str:
+        """Both, as "provider/model"."""
         return self.client.name
 
     def use(self, model: str, *, base_url: str | None = None) -> None:
-        """Move to another model. A key, headers and a profile follow only if the provider and the URL stay."""
-        same_server = str(model).partition("/")[0] == self.provider and base_url in (None, self.client.target.url)
-        here = self._here if same_server else {"base_url": base_url}
-        prices = {name: price for name, price in self.client.prices.items() if name and same_server}
-        self.client = connect(model, prices=prices, **self._anywhere, **here)
-        self._here = here
+        """Move to another `model`. A key, headers and a profile follow only if the provider and the `base_url` stay.
+
+        Example:
+            lab.use("vllm/my-model", base_url="http://localhost:8000/v1")
+        """
+        self.client, self._server_options = self._connect(model, base_url)
         for callback in list(self._observers):
             callback()
 
     def observe(self, callback: Callable[[], None]) -> None:
-        """Call `callback()` after each `use`."""
+        """Call `callback()` after each `use`: `lab.observe(lambda: print(lab.name))`."""
         self._observers.append(callback)
 
     def unobserve(self, callback: Callable[[], None]) -> None:
+        """Stop calling a `callback` that `observe` was given: `lab.unobserve(redraw)`."""
         self._observers.remove(callback)
 
     def models(self) -> list[str]:
-        """The models that the provider serves."""
+        """The models that the provider serves: `Lab("groq").models()`."""
         return watch(self.start_models())
 
+    @takes_settings()
     def preview(self, prompt: Prompt, **keywords: Any) -> Preview:
-        """What `ask` would send: `.body`, `.trace` and `.curl()`. It sends nothing."""
-        return Preview.of(self.client.request(prompt, *self._call(keywords)))
+        """What `ask` would send for this `prompt`: `.body`, `.trace` and `.curl()`. It sends nothing.
 
+        Example:
+            lab.preview("Hi", top_k=5).trace
+        """
+        return Preview.of(self.client.request(prompt, *read_call(self.settings, keywords)))
+
+    @takes_settings()
     def ask(self, prompt: Prompt, *, stream: bool = False, auto_continue: int = 0, **keywords: Any) -> Reply:
-        """One reply, with a fresh seed unless one is set. `stream=True` prints it as it arrives."""
+        """One reply, with a fresh seed unless one is set.
+
+        Args:
+            prompt: Text, `raw("text")` or a list of messages.
+            stream: Print the reply as it arrives.
+            auto_continue: How many times to go on with a reply that was cut off.
+
+        Example:
+            lab.ask("Name a colour.", temperature=1, max_tokens=20).text
+        """
         return watch(self.start_ask(prompt, stream=stream, auto_continue=auto_continue, **keywords))
 
+    @takes_settings("auto_continue")
     def stream(self, prompt: Prompt, *, chunks: bool = False, **keywords: Any) -> Stream:
-        """The reply's text in pieces, or with `chunks=True` the wire's deltas."""
+        """The reply to `prompt` in pieces of text, or with `chunks=True` as the wire's deltas.
+
+        Example:
+            for piece in lab.stream("Name a colour."):
+                print(piece, end="")
+        """
         return Stream(lambda: self.start_ask(prompt, **keywords), chunks=chunks)
 
+    @takes_settings("messages", "auto_continue", "max_rounds", "trim")
     def chat(self, **keywords: Any) -> "Chat":
-        """A conversation, which sends its whole history each turn: `lab.chat(system="...", tools=[function])`."""
+        """A conversation, which sends its whole history each turn. `Chat` describes the keywords.
+
+        Example:
+            lab.chat(system="Be brief.").say("Hello")
+        """
         from llmlab.chat.chat import Chat
 
         return Chat(self.client, self.settings, **keywords)
 
+    @overload
     def sweep(
         self,
         prompts: "Prompts",
         parameter: str,
         values: Iterable[object] | None = None,
         *,
-        samples: int = 8,
-        progress: bool = True,
+        dry_run: Literal[False] = False,
         **keywords: Any,
+    ) -> "Run": ...
+    @overload
+    def sweep(
+        self,
+        prompts: "Prompts",
+        parameter: str,
+        values: Iterable[object] | None = None,
+        *,
+        dry_run: Literal[True],
+        **keywords: Any,
+    ) -> "Estimate": ...
+    @takes_settings(*_RUN_KEYWORDS, "by", "progress")
+    def sweep(
+        self, prompts: "Prompts", parameter: str, values: Iterable[object] | None = None, **keywords: Any
     ) -> "Run | Estimate":
-        """Vary one parameter: `lab.sweep("Hi", "temperature", [0, 0.5, 1], samples=8, max_tokens=48)`.
+        """Vary one parameter. Stored samples are reused, and however it ends, the finished rows are in `last_run`.
 
-        Samples already in the store are reused, unless `fresh=True`. `dry_run=True` gives the requests and the cost
-        instead, and `check=False` skips the probe of a field that a server may ignore. However it ends, the finished
-        rows are in `last_run`.
+        Args:
+            prompts: Text, `raw("text")` or a list of messages; a list of those; or a frame, as from `read_prompts`.
+            parameter: A sampling parameter, or "max_tokens".
+            values: Numbers, which are sent as written, or "off". By default the parameter's grid.
+            by: Variants, for a curve each. They are given as to `compare`.
+            samples: For each prompt and condition. The default is 8.
+            name: For plots, the report and the list of runs.
+            template: Makes each prompt from the frame's columns, as in "Answer: {Body}".
+            extra_body: More fields for the body, laid over the Lab's.
+            fresh: Ask again for samples that the store has.
+            dry_run: Give an Estimate of the requests and the cost instead.
+            check: False skips the probe of a field that a server may ignore.
+            progress: False hides the progress bar.
+
+        Example:
+            lab.sweep("Name a fish.", "temperature", [0, 0.5, 1], by={"top_p": [0.9, 1]}, max_tokens=16)
         """
-        job = self.start_sweep(prompts, parameter, values, samples=samples, **keywords)
-        return watch(job, progress=progress)
+        progress = keywords.pop("progress", True)
+        return watch(self.start_sweep(prompts, parameter, values, **keywords), progress=progress)
 
+    @overload
+    def compare(
+        self, prompts: "Prompts", variants: "Variants", *, dry_run: Literal[False] = False, **keywords: Any
+    ) -> "Run": ...
+    @overload
+    def compare(
+        self, prompts: "Prompts", variants: "Variants", *, dry_run: Literal[True], **keywords: Any
+    ) -> "Estimate": ...
+    @takes_settings(*_RUN_KEYWORDS, "progress")
+    def compare(self, prompts: "Prompts", variants: "Variants", **keywords: Any) -> "Run | Estimate":
+        """Put the same prompts, with the same seeds, to several variants. The keywords are those of `sweep`.
+
+        Args:
+            prompts: As for `sweep`.
+            variants: By name, what each changes: `model` (a name or a Lab), `template`, `system`, `extra_body`, or any
+                setting or option. Or lists, as in {"top_p": [0.9, 1]}, for a variant per combination. Another Lab
+                lends its model and its connection, not its settings.
+
+        Example:
+            run = lab.compare(prompts, {"terse": {"system": "Answer in one word."}, "hot": {"temperature": 1.5}})
+            run.score(right=matches("contains")).best("right")
+        """
+        progress = keywords.pop("progress", True)
+        return watch(self.start_compare(prompts, variants, **keywords), progress=progress)
+
+    @overload
     def sensitivity(
         self,
         prompts: "Prompts",
         parameters: Sequence[str] | None = None,
         *,
-        samples: int = 8,
-        progress: bool = True,
+        dry_run: Literal[False] = False,
         **keywords: Any,
-    ) -> "Sensitivity":
+    ) -> "Sensitivity": ...
+    @overload
+    def sensitivity(
+        self, prompts: "Prompts", parameters: Sequence[str] | None = None, *, dry_run: Literal[True], **keywords: Any
+    ) -> "Estimate": ...
+    @takes_settings(*_RUN_KEYWORDS, "progress")
+    def sensitivity(
+        self, prompts: "Prompts", parameters: Sequence[str] | None = None, **keywords: Any
+    ) -> "Sensitivity | Estimate":
         """Move each parameter in turn from the current settings, and rank them by their effect on diversity.
 
-        The result's `by(metric)` and `score(...)` rank the same rows by something else.
-        """
-        from llmlab.sweeps.one_at_a_time import one_at_a_time
-        from llmlab.sweeps.plan import Design
-        from llmlab.sweeps.sensitivity import Sensitivity
+        Args:
+            prompts: As for `sweep`, whose keywords it takes too.
+            parameters: By default all. One that can't be swept here is skipped, with the reason.
 
-        base = Design(prompts, "", None, samples, *self._call(keywords))
+        Example:
+            lab.sensitivity("Name a fish.", ["temperature", "top_k"], temperature=1, max_tokens=8).plot()
+        """
+        from llmlab.sweeps.conditions import one_at_a_time
+        from llmlab.sweeps.sensitivity import study
+
+        progress = keywords.pop("progress", True)
+        design, draw = self._design(prompts, **keywords)
         names = list(PARAMETERS) if parameters is None else _as_names(parameters)
-        study = watch(Job(lambda emit: one_at_a_time(self.client, base, names, self._run, emit)), progress=progress)
-        return Sensitivity(*study)
+        design = replace(design, conditions=one_at_a_time(design.base, names))
+        return watch(Job(partial(study, design, draw)), progress=progress)
 
     def probe(self, parameters: Sequence[str] | None = None) -> "ProbeReport":
-        """Which parameters the server really honours, from a few cheap requests each."""
+        """Which `parameters` (by default, all) the server really honours, from a few cheap requests each.
+
+        Example:
+            lab.probe(["top_k", "min_p"]).verdicts
+        """
         from llmlab.probe.report import ProbeReport
         from llmlab.probe.trials import probe
 
         async def work(emit: Emit) -> ProbeReport:
-            client = await self.client.for_many_requests(emit)
+            (client,) = await ready_together([self.client], self.client, emit)
             names = None if parameters is None else _as_names(parameters)
             return ProbeReport(await probe(client, names, emit), client.name)
 
         return watch(Job(work))
 
     def panel(self) -> "Panel":
-        """Controls bound both ways to `settings`, with tabs to ask, sweep and chat."""
+        """Controls bound both ways to `settings`, with tabs to ask, sweep and chat: `panel = lab.panel()`."""
         from llmlab.widgets.panel import Panel
 
         return Panel(self)
 
     def explore(self, prompt: Prompt | Mapping[str, float], **keywords: Any) -> "Explorer":
-        """The next token's distribution under live sliders. It also takes made-up probabilities by token."""
+        """The next token's distribution under live sliders.
+
+        Args:
+            prompt: Text to continue, a list of messages, or made-up probabilities by token.
+            keywords: Settings to start from, `chat=True` to send text as a message, and the sampler's `order`.
+
+        Example:
+            lab.explore("The capital of France is", temperature=1)
+        """
         from llmlab.widgets.explorer import Explorer
 
         return Explorer(self, prompt, **keywords)
 
     def runs(self) -> "pd.DataFrame":
-        """The sweeps in the store, by id."""
+        """The runs in the store, by id: `lab.runs().tail()`."""
         from llmlab.sweeps.frames import runs_frame
 
         return runs_frame(self._store.runs())
 
     def open_run(self, run: int | str | PathLike[str]) -> "Run":
-        """A run from the store by its id, or from a saved file. It needs no key and sends nothing."""
+        """A `run` from the store by its id, or from a saved file. It needs no key and sends nothing.
+
+        Example:
+            lab.open_run(3).plot()
+        """
         from llmlab.sweeps.frames import stored_run
         from llmlab.sweeps.run import Run
 
         opened = Run.load(run) if isinstance(run, str | PathLike) else Run(*stored_run(self._store, run))
-        return replace(opened, client=self.client) if opened.name == self.name else opened
+        return replace(opened, clients=(self.client,)) if self.name in opened.info.models else opened
 
     def delete_run(self, run: int) -> None:
-        """Remove a run from the store, with the samples that no other run uses."""
+        """Remove a `run` from the store, with the samples that no other run uses: `lab.delete_run(3)`."""
         self._store.delete_run(run)
 
     @property
@@ -238,64 +377,80 @@ class Lab:
         return history_frame(self._store.asks())
 
     def clear_history(self) -> None:
+        """Remove those rows from the store: `lab.clear_history()`."""
         self._store.delete_asks()
 
-    # Each of these returns at once, for callers that paint the events themselves, such as the panel.
-
     def start_models(self) -> Job[list[str]]:
+        """`models` as a Job, which returns at once: `await lab.start_models()`."""
+
         async def work(emit: Emit) -> list[str]:
             return [info.id for info in await self.client.dispatcher.models(emit)]
 
         return Job(work)
 
+    @takes_settings()
     def start_ask(self, prompt: Prompt, *, stream: bool = True, auto_continue: int = 0, **keywords: Any) -> Job[Reply]:
-        client, call = self.client, self._call(keywords | {"stream": stream})
+        """`ask` as a Job, which returns at once: `reply = await lab.start_ask("Hi")`."""
+        client, call = self.client, read_call(self.settings, keywords | {"stream": stream})
 
         async def work(emit: Emit) -> Reply:
             return Reply(await answer(client, prompt, *call, emit, auto_continue=auto_continue), client)
 
         return Job(work)
 
+    @takes_settings(*_RUN_KEYWORDS, "by")
     def start_sweep(
-        self,
-        prompts: "Prompts",
-        parameter: str,
-        values: Iterable[object] | None = None,
-        *,
-        samples: int = 8,
-        fresh: bool = False,
-        dry_run: bool = False,
-        check: bool = True,
-        **keywords: Any,
+        self, prompts: "Prompts", parameter: str, values: Iterable[object] | None = None, **keywords: Any
     ) -> "Job[Run | Estimate]":
-        from llmlab.sweeps.plan import Design
-        from llmlab.sweeps.sweep import Sweep
+        """`sweep` as a Job, which returns at once: `run = await lab.start_sweep("Hi", "temperature")`."""
+        from llmlab.sweeps.conditions import swept
 
         if sweepable(parameter).name in keywords:
             raise InputError(f"{parameter} is being swept, so it can't also be held at {keywords[parameter]}.")
-        client, design = self.client, Design(prompts, parameter, values, samples, *self._call(keywords))
+        design, draw = self._design(prompts, **keywords)
+        conditions = swept(design.conditions, sweepable(parameter), values)
+        return Job(partial(draw, replace(design, conditions=conditions)))
 
-        async def work(emit: Emit) -> "Run | Estimate":
-            sweep = await Sweep.prepare(client, design, emit, fresh=fresh)
-            return sweep.estimate() if dry_run else await self._run(sweep, emit, check=check)
+    @takes_settings(*_RUN_KEYWORDS)
+    def start_compare(self, prompts: "Prompts", variants: "Variants", **keywords: Any) -> "Job[Run | Estimate]":
+        """`compare` as a Job, which returns at once: `run = await lab.start_compare("Hi", {"top_k": [5, 50]})`."""
+        design, draw = self._design(prompts, by=variants or {}, **keywords)
+        return Job(partial(draw, design))
 
-        return Job(work)
+    def _design(
+        self,
+        prompts: "Prompts",
+        *,
+        by: "Variants | None" = None,
+        samples: int = 8,
+        name: str | None = None,
+        fresh: bool = False,
+        dry_run: bool = False,
+        check: bool = True,
+        **held: Any,
+    ) -> "tuple[Design, Draw]":
+        """A call's keywords as its table of variants, and as the way to draw that."""
+        from llmlab.sweeps.conditions import base_condition, numeric_factor, variants_of
+        from llmlab.sweeps.drawing import draw
+        from llmlab.sweeps.plan import Design
+        from llmlab.sweeps.prompts import PromptTable
 
-    async def _run(self, sweep: "Sweep", emit: Emit, *, check: bool = True) -> "Run":
-        from llmlab.sweeps.run import Run
+        base, client_for = base_condition(self.client, self.settings, held), cache(self._client_for)
+        conditions = [base] if by is None else variants_of(by, self.settings, held, client_for)
+        design = Design(PromptTable(prompts), base, conditions, samples, name, numeric_factor(by))
+        return design, partial(draw, keep=partial(setattr, self, "last_run"), fresh=fresh, dry_run=dry_run, check=check)
 
-        try:
-            await sweep.run(emit, check=check)
-        finally:
-            run = Run(sweep.frame(), sweep.info, sweep.client)
-            if sweep.started:
-                self.last_run = run
-        return run
+    def _client_for(self, model: Any) -> Client:
+        if isinstance(model, Lab):
+            return model.client
+        return self.client if model in (None, self.name) else self._connect(model)[0]
 
-    def _call(self, keywords: Mapping[str, Any]) -> tuple[Settings, Options]:
-        option_names = {field.name for field in fields(Options)}
-        settings = self.settings.overridden(**{key: it for key, it in keywords.items() if key not in option_names})
-        return settings, call_options(**{key: it for key, it in keywords.items() if key in option_names})
+    def _connect(self, model: Any, base_url: str | None = None) -> tuple[Client, dict[str, Any]]:
+        """A client for another model, and the options that describe its server."""
+        same_server = str(model).partition("/")[0] == self.provider and base_url in (None, self.client.target.url)
+        server = self._server_options if same_server else {"base_url": base_url}
+        prices = {name: price for name, price in self.client.prices.items() if name and same_server}
+        return connect(model, prices=prices, **self._lab_options, **server), server
 
     @property
     def _store(self) -> Store:

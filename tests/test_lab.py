@@ -189,7 +189,7 @@ def test_bad_input_is_named_before_anything_is_sent_or_logged(stub, call, messag
 
 def test_a_study_takes_an_iterator_of_prompts_and_an_array_of_names(stub):
     study = Lab("http/m", base_url=stub.url).sensitivity(iter("ab"), np.array(["temperature", "top_p"]), samples=2)
-    assert [set(run.frame.prompt) for run in study.runs.values()] == [{"a", "b"}] * 2
+    assert (set(study.run.frame.prompt), len(study.frame)) == ({"a", "b"}, 2)
 
 
 def test_a_local_order_does_not_keep_a_lab_from_a_server(stub):

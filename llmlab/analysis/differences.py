@@ -1,42 +1,35 @@
-"""Paired differences between values, each with a verdict."""
+"""Paired differences between conditions, each with a verdict."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
+from llmlab.analysis.conditions import baselines, keys_of
 from llmlab.analysis.intervals import ALPHA, holm, paired
-from llmlab.analysis.labels import numbers_of
 from llmlab.analysis.metrics import Metric
 from llmlab.analysis.samples import Samples, combined
 from llmlab.analysis.summary import estimate_of, require
 from llmlab.analysis.words import Flags, Floats, Ints
 from llmlab.errors import InputError
-from llmlab.settings import OFF, PARAMETERS, label_of, stored_as_written, sweepable
 
 DIFFERS = "differs"
 
 
 def differences(
-    frame: pd.DataFrame, metric: str, *, baseline: float | str | None = None, over: str = "samples"
+    samples: Samples, metric: str, *, baseline: float | str | None = None, over: str = "samples"
 ) -> pd.DataFrame:
-    """Each value minus the baseline, over the samples that both have. Perplexity gives a ratio instead.
-
-    The baseline is `off` or the parameter's neutral value if the sweep has one, and otherwise its first value.
-    """
-    samples = Samples(frame)
+    """Each condition minus its baseline, over the samples that both have. Perplexity gives a ratio instead."""
     chosen = require(samples, metric, over)
-    return against(samples, chosen, baseline_group(samples, baseline), over)
+    found = baselines(samples.info, baseline, samples.count(samples.answered) > 0)
+    return against(samples, chosen, found, over).reset_index(drop=True)
 
 
-def against(samples: Samples, metric: Metric, baseline: int, over: str = "samples") -> pd.DataFrame:
-    """Every other group against group number `baseline`."""
-    others = [group for group in range(len(samples.labels)) if group != baseline]
-    table = contrasts(samples, metric, [(group, baseline) for group in others], over)
-    table.insert(0, "label", [samples.labels[group] for group in others])
-    table.insert(1, "value", numbers_of(samples.labels)[others])
-    table.insert(2, "baseline", samples.labels[baseline])
-    return table
+def against(samples: Samples, metric: Metric, others: Mapping[int, tuple[int, str]], over: str) -> pd.DataFrame:
+    """A line for each condition in `others`, which has the number and the name of the one to subtract."""
+    table = contrasts(samples, metric, [(group, baseline) for group, (baseline, _) in others.items()], over)
+    keys = keys_of(samples.info).iloc[list(others)].assign(baseline=[name for _, name in others.values()])
+    return keys.join(table.set_axis(keys.index))
 
 
 def contrasts(
@@ -75,7 +68,7 @@ def _partners(samples: Samples, usable: Flags, pairs: Sequence[tuple[int, int]])
         {"group": samples.group, "draw": combined(samples.prompt, samples.sample), "row": np.arange(len(samples))}
     )[usable]
     if rows.duplicated(["group", "draw"]).any():
-        raise InputError("The frame has two rows for one prompt, value and sample. To compare runs, use compare().")
+        raise InputError("The frame has two rows for one prompt, condition and sample. To compare runs, use compare().")
     wanted = pd.DataFrame(pairs, columns=["group", "other"], dtype=int).rename_axis("pair").reset_index()
     joined = wanted.merge(rows).merge(rows.rename(columns={"group": "other", "row": "partner"}))
     complete = 2 * len(joined) == samples.count(usable)[wanted[["group", "other"]].to_numpy()].sum()
@@ -100,19 +93,3 @@ def _rounded_up(margin: float) -> float:
     """To two significant digits, never claiming more than the interval does."""
     step = 10 ** (np.floor(np.log10(margin or 1)) - 1)
     return float(np.ceil(margin / step - 1e-9) * step)
-
-
-def baseline_group(samples: Samples, wanted: float | str | None) -> int:
-    name, labels = samples.frame["parameter"].iloc[0], samples.labels
-    if wanted is None:
-        neutral = PARAMETERS[name].neutral if name in PARAMETERS else None
-        answered = [label for label, n in zip(labels, samples.count(samples.answered), strict=True) if n]
-        preferred = [OFF] if neutral is None else [OFF, f"{neutral:g}"]
-        wanted = next(label for label in [*preferred, *answered] if label in answered)
-    if wanted not in labels:
-        parameter = sweepable(name)
-        wanted = label_of(parameter, stored_as_written(parameter, wanted))
-    for label in (wanted, f"default ({wanted})"):
-        if label in labels:
-            return labels.index(label)
-    raise InputError(f"The baseline {wanted} is not one of this run's values: {', '.join(labels)}.")

@@ -24,6 +24,14 @@ _ONE_REPLY = "it needs two or more non-empty replies to a prompt"
 
 @dataclass(frozen=True, kw_only=True)
 class Metric:
+    """Something that is measured of each reply, and averaged for each condition.
+
+    `METRICS` has the built-in ones by name, and every score is one too.
+
+    Example:
+        Metric(name="marks", title="Exclamation marks", measure=lambda samples: samples.content.str.count("!"))
+    """
+
     name: str
     title: str
     unit: str = ""  # the axis label
@@ -34,6 +42,7 @@ class Metric:
     in_logs: bool = False  # `measure` gives its logarithm, so values are compared by their ratio
     log_axis: bool = False
     less_is_better: bool = False
+    in_tokens: bool = False  # so that two models' figures are in different units
     missing: str = "no row has a reply"  # why a run may have no figure for it
 
     def of(self, samples: Samples) -> Floats:
@@ -143,6 +152,7 @@ METRICS = {
         ),
         Metric(
             name="length",
+            in_tokens=True,
             title="Length",
             unit="tokens per reply",
             measure=_column("completion_tokens"),
@@ -210,6 +220,7 @@ METRICS = {
         ),
         Metric(
             name="perplexity",
+            in_tokens=True,
             title="Perplexity",
             unit="perplexity under the raw model",
             measure=_log_perplexity,
@@ -220,10 +231,16 @@ METRICS = {
             missing="it needs logprobs from before temperature and truncation, such as the embedded model gives",
         ),
         Metric(
-            name="entropy", title="Entropy", unit="bits per token", measure=_column("entropy"), missing=_NOT_INSPECTED
+            name="entropy",
+            in_tokens=True,
+            title="Entropy",
+            unit="bits per token",
+            measure=_column("entropy"),
+            missing=_NOT_INSPECTED,
         ),
         Metric(
             name="kept",
+            in_tokens=True,
             title="Kept set",
             unit="tokens left to draw from",
             measure=_column("kept"),
@@ -234,6 +251,7 @@ METRICS = {
         ),
         Metric(
             name="tokens",
+            in_tokens=True,
             title="Token usage",
             unit="tokens per request",
             measure=_column("total_tokens"),
@@ -259,12 +277,15 @@ METRICS = {
 }
 
 
-def metric_named(name: str, frame: pd.DataFrame, also: Sequence[str] = ()) -> Metric:
+def metric_named(name: str, samples: Samples, also: Sequence[str] = ()) -> Metric:
     """A built-in metric, or one for a score or any other numeric column. An error suggests `also` too."""
     if isinstance(name, str) and name in METRICS:
         return METRICS[name]
+    frame = samples.frame
     numeric = [column for column in frame if pd.api.types.is_numeric_dtype(frame[column])]
     if name not in numeric:
+        if why := [note for note in samples.info.notes if note.kind == "score left out" and note.score == name]:
+            raise InputError(why[0])
         known = dict.fromkeys([*(str(column) for column in numeric if column not in COLUMNS), *METRICS, *also])
         raise InputError(f"There is no metric or score {name!r}. {suggest(name, known)}")
     seen = frame[name].dropna().astype(float)

@@ -1,25 +1,25 @@
 """A sweep's frame as the arrays that metrics are computed from."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from llmlab.analysis.words import Corpus, Flags, Floats, Ints
+from llmlab.protocol import RunInfo
+from llmlab.settings.catalogue import greedy_settings
 
 _SHORTEST_WINDOW = 5
-_GREEDY = (("temperature", 0), ("top_k", 1))
-_REPEATABLE_PROVIDERS = ("local", "transformers")  # a server's greedy replies can vary
 
 
 class Samples:
-    """Rows, each in a group (a swept value) and a cell (that value with one prompt). Texts are split only once."""
+    """Rows, each in a group (its condition) and a cell (that with one prompt). Texts are split only once."""
 
-    def __init__(self, frame: pd.DataFrame, labels: Sequence[str] = ()) -> None:
-        self.frame = frame
-        self.labels = list(dict.fromkeys([*labels, *frame["label"].unique()]))
-        self.group: Ints = pd.Index(self.labels).get_indexer(pd.Index(frame["label"]))
+    def __init__(self, frame: pd.DataFrame, info: RunInfo) -> None:
+        self.frame, self.info = frame, info
+        self.groups = len(info.conditions)
+        self.group: Ints = frame["condition_id"].to_numpy(int)
         self.prompt: Ints = pd.factorize(frame["prompt_id"], use_na_sentinel=False)[0]
         self.sample: Ints = frame["sample_id"].to_numpy(int)
         self.measured: dict[str, Floats] = {}
@@ -75,16 +75,9 @@ class Samples:
     @cached_property
     def greedy(self) -> Flags:
         """For each group, whether it was decoded without chance, so that more samples would show nothing new."""
-        groups, firsts = np.unique(self.group, return_index=True)
-        first = self.frame[["provider", "sent"]].iloc[firsts]
-        greedy = np.zeros(len(self.labels), bool)
-        greedy[groups] = [
-            provider in _REPEATABLE_PROVIDERS
-            and isinstance(sent, dict)
-            and any(item in sent.items() for item in _GREEDY)
-            for provider, sent in first.itertuples(index=False)
-        ]
-        return greedy
+        # A server's greedy replies can vary.
+        certain = np.array([bool(one.order and greedy_settings(one.sent)) for one in self.info.conditions])
+        return np.asarray(self.count(~certain[self.frame["condition_id"].to_numpy(int)]) == 0)
 
     def numbers(self, column: str) -> Floats:
         """A numeric column, missing for failed rows and where the frame lacks it."""
@@ -95,19 +88,19 @@ class Samples:
 
     def count(self, flags: Flags) -> Ints:
         """How many rows of each group are flagged."""
-        return np.bincount(self.group[flags], minlength=len(self.labels))
+        return np.bincount(self.group[flags], minlength=self.groups)
 
     def largest(self, values: Floats) -> Floats:
         """Each group's largest value, or NaN."""
-        largest = np.full(len(self.labels), np.nan)
+        largest = np.full(self.groups, np.nan)
         np.fmax.at(largest, self.group, values)
         return largest
 
     def take(self, rows: Ints, group: Ints | None = None, groups: int = 0) -> "Samples":
         """Some of the rows, perhaps grouped anew, measured over the same windows."""
-        part = Samples(self.frame.iloc[rows], self.labels)
+        part = Samples(self.frame.iloc[rows], self.info)
         if group is not None:
-            part.group, part.labels = group, [str(number) for number in range(groups)]
+            part.group, part.groups = group, groups
         if "window" in vars(self):
             part.corpus, part.window = self.corpus.take(rows), self.window[rows]
         return part
@@ -118,7 +111,7 @@ class Samples:
         A value that has under half as many prompts as another is left out, or it would empty the rest.
         """
         firsts = np.flatnonzero(usable)[np.unique(self.cell[usable], return_index=True)[1]]
-        prompts = np.bincount(self.group[firsts], minlength=len(self.labels))
+        prompts = np.bincount(self.group[firsts], minlength=self.groups)
         kept = prompts * 2 >= prompts.max(initial=1)
         values = np.bincount(self.prompt[firsts[kept[self.group[firsts]]]], minlength=len(self))
         return np.asarray(usable & kept[self.group] & (values[self.prompt] == kept.sum()))

@@ -13,11 +13,11 @@ import numpy as np
 import pandas as pd
 
 from llmlab.analysis.metrics import METRICS
-from llmlab.analysis.notes import counted
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.words import UNSPACED, Floats
 from llmlab.errors import InputError
 from llmlab.protocol import COLUMNS
+from llmlab.protocol.notes import Note, counted
 from llmlab.settings.catalogue import suggest
 from llmlab.tools.schemas import is_model, parse_json, schema_checker
 
@@ -55,12 +55,12 @@ class Row(dict[str, Any]):
         return super().__getattribute__(name)
 
 
-def apply_scorers(frame: pd.DataFrame, scorers: Mapping[str, Scorer]) -> tuple[pd.DataFrame, list[str]]:
+def apply_scorers(samples: Samples, scorers: Mapping[str, Scorer]) -> tuple[pd.DataFrame, list[Note]]:
     """A copy of the frame with a column per scorer, and notes on those that raised. Failed rows are not scored."""
+    frame, notes = samples.frame, []
     for name, scorer in scorers.items():
         _check(name, scorer, frame)
         _check_name(name, {*METRICS, *frame.select_dtypes(float).columns.difference(list(COLUMNS)), *scorers})
-    samples, notes = Samples(frame), []
     for name, scorer in scorers.items():
         rows, column = frame[samples.answered], np.full(len(frame), np.nan)
         if isinstance(scorer, FrameScorer):
@@ -74,10 +74,16 @@ def apply_scorers(frame: pd.DataFrame, scorers: Mapping[str, Scorer]) -> tuple[p
 
 
 def matches(how: str = "exact", *, column: str = "expected", tolerance: float = 0) -> "Matches":
-    """A scorer that checks a reply against the prompt's `expected` answer, or against any of a list of them.
+    """A scorer that checks a reply against the prompt's expected answer, or against any of a list of them.
 
-    "exact" and "contains" ignore case and spacing, and "exact" a final full stop too. "regex" searches the reply.
-    "number" compares the reply's last number, within a relative `tolerance`.
+    Args:
+        how: "exact" and "contains" ignore case and spacing, and "exact" a final full stop too. "regex" searches the
+            reply. "number" compares the reply's last number.
+        column: Where the answers are.
+        tolerance: For "number", as a share of the answer.
+
+    Example:
+        run.score(right=matches("number", tolerance=0.01))
     """
     hows = ("exact", "contains", "regex", "number")
     if how not in hows:
@@ -87,11 +93,16 @@ def matches(how: str = "exact", *, column: str = "expected", tolerance: float = 
     return Matches(how, column, tolerance)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Matches:
     how: str
     column: str
     tolerance: float
+
+    def __repr__(self) -> str:
+        others = {"column": (self.column, "expected"), "tolerance": (self.tolerance, 0)}
+        keywords = [f"{name}={value!r}" for name, (value, usual) in others.items() if value != usual]
+        return f"matches({', '.join([repr(self.how), *keywords])})"
 
     def __call__(self, row: Any) -> bool | None:
         expected = getattr(row, self.column)
@@ -114,7 +125,11 @@ class Matches:
 
 
 def valid_json(schema: Any = None) -> Callable[[Any], bool]:
-    """A scorer: is the whole reply JSON, and does it fit `schema`, a JSON Schema or a pydantic model?"""
+    """A scorer: is the whole reply JSON, and does it fit `schema`, a JSON Schema or a pydantic model?
+
+    Example:
+        run.score(parses=valid_json())
+    """
     if not (schema is None or is_model(schema) or isinstance(schema, Mapping)):
         raise InputError(f"A schema is a dict in JSON Schema form or a pydantic model, not {schema!r}.")
     fault = schema_checker(schema if isinstance(schema, Mapping) else {})
@@ -173,15 +188,15 @@ def _number(score: object) -> float:
     return float(score)
 
 
-def _settle_errors(name: str, column: Floats, errors: dict[int, str], samples: Samples) -> str:
+def _settle_errors(name: str, column: Floats, errors: dict[int, str], samples: Samples) -> Note:
     """Count unfinished replies that broke a pass-or-fail scorer as failing it, since leaving them out would flatter."""
-    note = f"The scorer {name} raised on {counted(len(errors), 'row')}, first with {next(iter(errors.values()))}"
+    fact = f"The scorer {name} raised on {counted(len(errors), 'row')}."
     raised, known = np.flatnonzero(samples.answered)[list(errors)], column[~np.isnan(column)]
     unfinished = raised[(samples.cut | samples.empty)[raised]]
     if len(unfinished) and len(known) and np.isin(known, (0, 1)).all():
         column[unfinished] = 0
-        return f"{note.rstrip('.')}. {len(unfinished):,} of them were cut off or empty, and count as not passing."
-    return note
+        fact += f" {len(unfinished):,} of them were cut off or empty, and count as not passing."
+    return Note("scorer raised", fact, quote=f"The first error: {next(iter(errors.values()))}", score=name)
 
 
 def _written(cell: Any) -> str:

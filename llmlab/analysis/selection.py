@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from llmlab.analysis.differences import DIFFERS, against, baseline_group
+from llmlab.analysis.conditions import plainest
+from llmlab.analysis.differences import DIFFERS, against
 from llmlab.analysis.metrics import Metric
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.summary import curve
@@ -14,11 +15,11 @@ from llmlab.errors import InputError
 
 @dataclass(frozen=True)
 class Selection:
-    label: str
+    winner: int  # conditions go by their numbers
     points: pd.DataFrame  # the metric's curve
     gaps: pd.DataFrame  # every other value against the winner
-    ties: list[str]
-    beaten: list[str]
+    ties: list[int]
+    beaten: list[int]
     held_out: float
     minimize: bool
 
@@ -29,16 +30,16 @@ def choose(samples: Samples, metric: Metric, *, minimize: bool | None = None, ov
     winner = _winner(points, minimize)
     if winner is None:
         raise InputError(f"No prompt has a {metric.name} at every value, so they can't be compared. Finish the run.")
-    if points["mean"].iloc[plainest := baseline_group(samples, None)] == points["mean"].iloc[winner]:
-        winner = plainest
-    gaps = against(samples, metric, winner, over)
-    measured = gaps[points["mean"].notna().to_numpy()[np.arange(len(points)) != winner]]
+    winner = plainest(samples.info, list(points.index[points["mean"] == points["mean"].iloc[winner]]))
+    baseline = winner, samples.info.labels[winner]
+    gaps = against(samples, metric, {number: baseline for number in points.index if number != winner}, over)
+    measured = gaps[points["mean"].notna()[gaps.index]]
     # Complete pairs can disagree with the means about who is ahead, and a value that is ahead there isn't beaten.
     lead = np.log(measured["ratio"]) if metric.in_logs else measured["difference"]
     beaten = (measured["verdict"] == DIFFERS) & ((lead > 0) == minimize)
-    ties, losers = (measured["label"][flags].tolist() for flags in (~beaten, beaten))
+    ties, losers = (measured.index[flags.to_numpy(bool)].tolist() for flags in (~beaten, beaten))
     held_out = _held_out(samples, metric, minimize, over)
-    return Selection(samples.labels[winner], points, gaps, ties, losers, held_out, minimize)
+    return Selection(winner, points, gaps, ties, losers, held_out, minimize)
 
 
 def _winner(points: pd.DataFrame, minimize: bool) -> int | None:

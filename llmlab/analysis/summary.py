@@ -1,63 +1,68 @@
-"""A row per swept value: each metric with its 95% interval, and how many replies it rests on."""
+"""A row per condition: each metric with its 95% interval, and how many replies it rests on."""
 
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
 
+from llmlab.analysis.conditions import KEYS, keys_of
 from llmlab.analysis.intervals import Means, Scale, check_over, estimate
-from llmlab.analysis.labels import numbers_of
 from llmlab.analysis.metrics import METRICS, Metric, metric_named
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.words import Floats
 from llmlab.errors import InputError
+from llmlab.protocol import COLUMNS
+from llmlab.settings.catalogue import suggest
 
 USUAL = ("diversity", "repetition", "length", "cut_off")
 
 
-def summarize(
-    frame: pd.DataFrame,
-    metrics: str | Sequence[str] | None = None,
-    *,
-    scores: Sequence[str] = (),
-    over: str = "samples",
-) -> pd.DataFrame:
+def summary_of(samples: Samples, metrics: str | Sequence[str] | None = None, over: str = "samples") -> pd.DataFrame:
     """The scores and the usual metrics, or those named in `metrics`, or "all" that the run has figures for.
 
     `n` counts the answered rows. A metric that rests on fewer has a count of its own, such as `diversity_n`.
     """
-    return summary_of(Samples(frame), metrics, scores=scores, over=over)
-
-
-def summary_of(
-    samples: Samples, metrics: str | Sequence[str] | None = None, *, scores: Sequence[str] = (), over: str = "samples"
-) -> pd.DataFrame:
     check_over(over, samples.prompts)
     answered = samples.count(samples.answered)
     columns = {
-        "label": pd.array(samples.labels, dtype="string"),
-        "value": numbers_of(samples.labels),
         "n": answered,
         "failed": samples.count(~samples.answered),
         "empty": samples.count(samples.empty),
     }
-    for name in _names(samples, metrics, scores):
-        metric = metric_named(name, samples.frame)
+    for name in _names(samples, metrics):
+        metric = metric_named(name, samples)
         points = curve(samples, metric, over)
         columns[name] = points["mean"].to_numpy()
         if metric.scale:
             columns |= {f"{name}_{side}": points[side].to_numpy() for side in ("low", "high")}
         if (points["n"] != answered).any():
             columns[f"{name}_n"] = points["n"].to_numpy()
-    return pd.DataFrame(columns)
+    return keys_of(samples.info).join(pd.DataFrame(columns))
+
+
+def summary_by(
+    samples: Samples, by: str | Sequence[str], metrics: str | Sequence[str] | None, over: str
+) -> pd.DataFrame:
+    """A summary of the prompts at each value of these columns."""
+    frame, columns = samples.frame, [by] if isinstance(by, str) else list(by)
+    for column in columns:
+        if column not in frame:
+            own = ["prompt_id", *(name for name in frame.columns if name not in COLUMNS)]
+            raise InputError(f"The rows have no column {column!r}. {suggest(column, own)}")
+        if column in KEYS or frame[column].astype(str).groupby(samples.cell).nunique().max() > 1:
+            raise InputError(f"by= takes a column of the prompts, and {column} is not one. Use query() to pick rows.")
+    names = _names(samples, metrics)
+    topics = frame[columns].reset_index(drop=True).groupby(columns, dropna=False, sort=False, observed=True)
+    parts = {key: summary_of(samples.take(rows.index.to_numpy()), names, over) for key, rows in topics}
+    return pd.concat(parts, names=columns).reset_index(columns).reset_index(drop=True)
 
 
 def curve(samples: Samples, metric: Metric, over: str = "samples") -> pd.DataFrame:
     """One metric's `mean`, `low`, `high` and `n` for each value, over the prompts that the values share."""
     values = metric.of(samples)
     found = estimate_of(samples, metric, np.where(samples.shared(~np.isnan(values)), values, np.nan), over)
-    low, high = found.interval() if metric.scale else np.full((2, len(samples.labels)), np.nan)
-    points = pd.DataFrame({"mean": found.mean, "low": low, "high": high}, index=samples.labels)
+    low, high = found.interval() if metric.scale else np.full((2, samples.groups), np.nan)
+    points = pd.DataFrame({"mean": found.mean, "low": low, "high": high})
     if metric.in_logs:
         points = points.clip(upper=700).apply(np.exp)
     return points.round(14).assign(n=found.n)
@@ -68,7 +73,7 @@ def estimate_of(samples: Samples, metric: Metric, values: Floats, over: str) -> 
         values,
         samples.group,
         samples.prompt,
-        len(samples.labels),
+        samples.groups,
         metric.scale or Scale(-np.inf),
         over=over,
         ceiling=metric.ceiling(samples) if metric.ceiling else None,
@@ -77,12 +82,12 @@ def estimate_of(samples: Samples, metric: Metric, values: Floats, over: str) -> 
 
 
 def has_figures(samples: Samples, name: str) -> bool:
-    return bool((~np.isnan(metric_named(name, samples.frame).of(samples))).any())
+    return bool((~np.isnan(metric_named(name, samples).of(samples))).any())
 
 
 def require(samples: Samples, name: str, over: str = "samples") -> Metric:
     """The metric of that name, or an error that says why the run has no figures for it."""
-    metric = metric_named(name, samples.frame)
+    metric = metric_named(name, samples)
     check_over(over, samples.prompts)
     if not has_figures(samples, name):
         raise InputError(f"This run has no {name}: {metric.missing if samples.answered.any() else Metric.missing}.")
@@ -94,7 +99,8 @@ def usual_metrics(samples: Samples) -> list[str]:
     return ["words" if name == "length" and uncounted else name for name in USUAL]
 
 
-def _names(samples: Samples, metrics: str | Sequence[str] | None, scores: Sequence[str]) -> list[str]:
+def _names(samples: Samples, metrics: str | Sequence[str] | None) -> list[str]:
+    scores = samples.info.scores
     if metrics is None:
         return [*scores, *usual_metrics(samples)]
     if not isinstance(metrics, str):

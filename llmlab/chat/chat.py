@@ -11,10 +11,12 @@ from llmlab.chat.reply import Reply
 from llmlab.chat.transcript import transcript_html
 from llmlab.client.client import Client
 from llmlab.client.jobs import Job
+from llmlab.client.keywords import require_known
 from llmlab.errors import InputError
 from llmlab.protocol import Emit, Message, ToolCall
 from llmlab.protocol.history import check_messages
 from llmlab.settings import Settings
+from llmlab.settings.model import setting_names
 from llmlab.settings.stored import read_count
 from llmlab.tools.tools import call_options, read_tools
 from llmlab.views.console import watch
@@ -35,10 +37,20 @@ KEYWORDS: dict[str, Any] = {
 
 
 class Chat:
-    """`chat = lab.chat(system="...", tools=[get_tide_time])`, then `chat.say("...")`.
+    """A conversation, as `lab.chat` starts it. Its keywords, but for the first two, may also be given to one turn.
 
-    Keywords, here or on one turn: any setting, `tool_choice`, `response_format`, `logprobs`, `stream`,
-    `auto_continue`, `max_rounds` and `trim`. `messages` is a history to start from.
+    Args:
+        system: The system prompt.
+        messages: A history to start from.
+        tools: Functions, JSON schemas or pydantic models that the model may call.
+        auto_continue: How many times to go on with a reply that was cut off.
+        max_rounds: The most requests in one turn of tool calls.
+        trim: Leave the oldest turns out of a request that would not fit the context.
+        keywords: Any setting, `tool_choice`, `response_format`, `logprobs` or `stream`.
+
+    Example:
+        chat = lab.chat(system="Be brief.", tools=[get_tide_time])
+        chat.say("When is high tide in Oslo?")
     """
 
     def __init__(
@@ -82,43 +94,51 @@ class Chat:
         return usage_frame(self.turns)
 
     def say(self, text: str, **keywords: Any) -> Reply:
-        """Take a turn and give its last reply. If it fails or is interrupted, the history stays as it was."""
+        """Send `text` and give the last reply. If the turn fails or is interrupted, the history stays as it was.
+
+        Example:
+            chat.say("And tomorrow?", temperature=0)
+        """
         return watch(self._start([self._written("user", text)], keywords))
 
     def start(self, text: str, **keywords: Any) -> Job[Reply]:
-        """`say` without waiting. The job's events stream the reply."""
+        """`say` as a Job, whose events stream the reply: `reply = await chat.start(text)`."""
         return self._start([self._written("user", text)], {"stream": True} | keywords)
 
     def give_results(self, *results: object, **keywords: Any) -> Reply:
-        """Answer the `waiting` calls, in their order, and let the model go on."""
+        """Answer the `waiting` calls with `results`, in their order, and go on: `chat.give_results("14:05")`."""
         calls = self.waiting
         if not calls or len(results) != len(calls):
             raise InputError(f"Give one result for each call in chat.waiting: {len(calls)}, not {len(results)}.")
         return watch(self._start(list(map(tool_message, calls, results)), keywords))
 
     def add(self, role: str, text: str) -> None:
-        """Write a message into the history without sending anything: `chat.add("assistant", "Arr, matey!")`."""
+        """Write `text` into the history under a `role`, sending nothing: `chat.add("assistant", "Arr, matey!")`."""
         self._refuse_while_busy()
         self.turns.append(Turn([self._written(role, text)]))
 
     def asking(self, text: str) -> list[Message]:
-        """The history and this next question, as a prompt for `lab.sweep` or `lab.preview`. The chat is unchanged."""
+        """The history and `text` as its next question, as a prompt. The chat is unchanged.
+
+        Example:
+            lab.sweep(chat.asking("And tomorrow?"), "temperature")
+        """
         return [*self.messages, self._written("user", text)]
 
     def undo(self) -> Turn:
-        """Take the last turn out of the history. What its tools did is not undone."""
+        """Take the last turn out of the history: `chat.undo()`. What its tools did is not undone."""
         self._refuse_while_busy()
         if not self.turns:
             raise InputError("There is no turn to undo.")
         return self.turns.pop()
 
     def clear(self) -> None:
-        """Forget every turn. The system prompt and the tools stay."""
+        """Forget every turn: `chat.clear()`. The system prompt and the tools stay."""
         self._refuse_while_busy()
         self.turns, self.failed_turn = [], None
 
     def fork(self, **keywords: Any) -> "Chat":
-        """A chat that goes its own way from here. Keywords replace this one's."""
+        """A chat that goes its own way from here, with any keywords replaced: `chat.fork(temperature=1)`."""
         kept: dict[str, Any] = {"system": self.system, "tools": self.tools} | self._keywords
         other = Chat(self.client, self.settings, **kept | keywords)
         if "messages" not in keywords:
@@ -144,6 +164,7 @@ class Chat:
         given: dict[str, Any] = {"tools": self.tools} | self._keywords | keywords
         if "system" in given:
             raise InputError("The system prompt belongs to the whole chat. Set chat.system, or fork(system=...).")
+        require_known(given, ["tools", *KEYWORDS, *setting_names()], "A chat takes no keyword")
         tools = read_tools(given.pop("tools"))
         if not tools and "tools" in keywords:
             given["tool_choice"] = keywords.get("tool_choice")

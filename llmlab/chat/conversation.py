@@ -9,8 +9,9 @@ from typing import Any
 
 from llmlab.chat.history import ToolResult, Turn, waiting_calls
 from llmlab.chat.turn import answer_in_parts, joined
-from llmlab.client.client import Client, Exchange
+from llmlab.client.client import Client
 from llmlab.client.context import trimmed
+from llmlab.client.records import Exchange
 from llmlab.errors import RequestFailed
 from llmlab.protocol import Completion, Emit, Event, Message, Notice, Options, ToolCall
 from llmlab.settings import Settings

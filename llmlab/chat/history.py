@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING
 
-from llmlab.chat.turn import total, total_usage
-from llmlab.client.client import Exchange
+from llmlab.chat.turn import total_usage
+from llmlab.client.prices import total
+from llmlab.client.records import Exchange
 from llmlab.errors import InputError
 from llmlab.protocol import COLUMNS, Message, ToolCall
 from llmlab.protocol.history import check_messages

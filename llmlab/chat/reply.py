@@ -5,8 +5,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from llmlab.chat.display import reply_html
-from llmlab.client.client import Client, Exchange
+from llmlab.client.client import Client
 from llmlab.client.jobs import Job, wait
+from llmlab.client.records import Exchange
 from llmlab.errors import InputError
 from llmlab.protocol import Completion, Delta, Request, ToolCall, Usage
 from llmlab.views.console import Painter
@@ -15,6 +16,13 @@ from llmlab.views.html import Html
 
 @dataclass(frozen=True, repr=False)
 class Reply:
+    """One answer, with the request that it answers.
+
+    Example:
+        reply = lab.ask("Name a colour.")
+        reply.text, reply.finish_reason, reply.usage
+    """
+
     exchange: Exchange
     client: Client | None = field(default=None, compare=False)
 
@@ -25,14 +33,17 @@ class Reply:
 
     @property
     def request(self) -> Request:
+        """What was sent: `.body`, `.sent`, `.dropped` and `.trace`."""
         return self.exchange.request
 
     @property
     def text(self) -> str:
+        """The answer, without any reasoning."""
         return self.completion.text
 
     @property
     def finish_reason(self) -> str | None:
+        """Why it ended: "stop", "length" or "tool_calls". Check this first."""
         return self.completion.finish_reason
 
     @property
@@ -42,26 +53,32 @@ class Reply:
 
     @property
     def usage(self) -> Usage:
+        """Its prompt, completion and total tokens."""
         return self.completion.usage
 
     @property
     def tool_calls(self) -> tuple[ToolCall, ...]:
+        """The calls that it makes. Their arguments are JSON text, and may be invalid."""
         return self.completion.tool_calls
 
     @property
     def reasoning(self) -> str | None:
+        """What a reasoning model thought first, if it says."""
         return self.completion.reasoning
 
     @property
     def seed(self) -> int | None:
+        """The seed that was sent, if the provider takes one."""
         return self.request.seed
 
     @property
     def cost(self) -> float | None:
+        """In US dollars, or None where the price or the usage is unknown."""
         return self.exchange.cost
 
     @property
     def id(self) -> str | None:
+        """The server's name for this reply."""
         return self.completion.id
 
     @property
@@ -71,10 +88,11 @@ class Reply:
 
     @property
     def raw(self) -> Any:
+        """The server's JSON; for a stream, the list of its chunks."""
         return self.completion.raw
 
     def coloured(self) -> Html:
-        """The text coloured by each token's probability, with the alternatives on hover."""
+        """The text coloured by each token's probability, with the alternatives on hover: `reply.coloured()`."""
         from llmlab.explorer.coloured import coloured
         from llmlab.explorer.inspection import with_alternatives
 

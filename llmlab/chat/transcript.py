@@ -6,7 +6,7 @@ from typing import Any
 
 from llmlab.chat.display import reply_facts
 from llmlab.chat.history import Turn
-from llmlab.client.client import Exchange
+from llmlab.client.records import Exchange
 from llmlab.views.html import render
 
 # Each request repeats the history, so showing them all would make a long chat's page grow with its square.

@@ -2,10 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import astuple, replace
-from typing import Any, TypeVar
+from typing import Any
 
-from llmlab.client.client import Client, Exchange
+from llmlab.client.client import Client
 from llmlab.client.context import check_context
+from llmlab.client.prices import total
+from llmlab.client.records import Exchange
 from llmlab.errors import BudgetExceeded, RequestFailed
 from llmlab.protocol import Completion, Emit, Notice, Options, Prompt, Raw, Usage
 from llmlab.protocol.prompts import as_messages
@@ -16,8 +18,6 @@ from llmlab.tools.tools import forces_a_call
 
 GO_ON = "Your reply was cut off. Go on from exactly where it stopped, with no repetition and no comment."
 _HALF_A_CHARACTER = "\ufffd"
-
-Number = TypeVar("Number", int, float)
 
 
 async def answer(
@@ -83,12 +83,6 @@ def joined(parts: Sequence[Exchange]) -> Exchange:
 
 def total_usage(exchanges: Iterable[Exchange]) -> Usage:
     return Usage(*map(total, zip(*(astuple(exchange.completion.usage) for exchange in exchanges), strict=True)))
-
-
-def total(amounts: Iterable[Number | None]) -> Number | None:
-    """The sum, which is unknown if any part is."""
-    listed = list(amounts)
-    return None if None in listed else sum(amount for amount in listed if amount is not None)
 
 
 def _obstacle(completion: Completion, options: Options) -> str | None:

@@ -28,7 +28,12 @@ def parser() -> ArgumentParser:
             group(added)
         return added
 
-    command("sweep", "vary one parameter: a table, a plot and the rows on disk", _sweep, _call, _model, _store, _money)
+    of_a_run = _run, _call, _model, _store, _money
+    sweep = command("sweep", "vary one parameter: a table, a plot and the rows on disk", *of_a_run)
+    sweep.add_argument("--param", default="temperature", help="the parameter to vary; default: %(default)s")
+    sweep.add_argument("--values", help="such as 0,0.5,1 or off,10,50; default: the parameter's grid")
+
+    command("compare", "rank models, wordings or settings on the same prompts", *of_a_run)
 
     ask = command("ask", "stream one reply", _prompt, _call, _model, _store, _money)
     ask.add_argument("--auto-continue", default=0, metavar="N", help="continue a cut-off reply up to N times")
@@ -69,7 +74,7 @@ def _prompt(command: ArgumentParser) -> None:
     command.add_argument("prompt")
 
 
-def _sweep(command: ArgumentParser) -> None:
+def _run(command: ArgumentParser) -> None:
     source = command.add_mutually_exclusive_group(required=True)
     source.add_argument("prompt", nargs="?")
     source.add_argument("--prompts", metavar="FILE", help="txt, CSV, TSV, JSON, JSON Lines or xlsx")
@@ -77,9 +82,19 @@ def _sweep(command: ArgumentParser) -> None:
     command.add_argument("--sheet", help="the workbook's sheet")
     command.add_argument("--template", help="make each prompt from columns, as in 'Answer: {Body}'")
     command.add_argument("--encoding", help="of the file; default: UTF-8")
-    command.add_argument("--param", default="temperature", help="the parameter to vary; default: %(default)s")
-    command.add_argument("--values", help="such as 0,0.5,1 or off,10,50; default: the parameter's grid")
-    command.add_argument("--samples", default=8, help="per prompt and value; default: %(default)s")
+    variants = command.add_mutually_exclusive_group()
+    variants.add_argument(
+        "--by",
+        action="append",
+        metavar="NAME=VALUES",
+        help="a variant for each value, as in top_p=0.9,1 or model=local,groq/MODEL; repeat it for each text, "
+        "as in --by 'system=Be brief.' --by 'system=Be kind.'",
+    )
+    variants.add_argument(
+        "--variants", metavar="FILE", help='JSON, such as {"terse": {"system": "Be brief."}, "plain": {}}'
+    )
+    command.add_argument("--name", help="for the plot, the report and the list of runs")
+    command.add_argument("--samples", default=8, help="per prompt and condition; default: %(default)s")
     command.add_argument("--match", choices=["exact", "contains", "regex", "number"], help="score against `expected`")
     command.add_argument("--out", type=_path, metavar="DIR", help="default: a new folder under llmlab-out")
     command.add_argument("--fresh", action="store_true", help="ask again for samples that the store has")

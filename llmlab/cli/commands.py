@@ -2,9 +2,10 @@
 
 import asyncio
 import json
-import re
 import sys
 from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,44 +13,56 @@ import llmlab
 from llmlab.chat.display import reply_facts
 from llmlab.cli.arguments import SETTINGS
 from llmlab.cli.lessons import copy_lessons, open_lessons, run_lessons
-from llmlab.cli.output import prepare_folder, say, show_run, write_run
+from llmlab.cli.output import FIXES, prepare_folder, say, show_run, write_run
 from llmlab.client.budget import Budget
 from llmlab.client.jobs import Job
 from llmlab.client.prices import Price
 from llmlab.errors import InputError, LabError, RequestFailed
 from llmlab.lab import Lab
 from llmlab.protocol import Prompt, raw
-from llmlab.settings import Settings
+from llmlab.protocol.notes import worded
+from llmlab.settings import Settings, sweepable
+from llmlab.settings.typed import split_values
 from llmlab.views.console import watch
 
 if TYPE_CHECKING:
-    from llmlab.sweeps.cases import Prompts
+    from llmlab.sweeps.prompts import Prompts
 
 
 def sweep(arguments: Namespace) -> None:
+    parameter = arguments.param.replace("-", "_")
+    values = None if arguments.values is None else split_values(sweepable(parameter).name, arguments.values)
+    _run(arguments, partial(Lab.start_sweep, parameter=parameter, values=values, by=_variants(arguments)))
+
+
+def compare(arguments: Namespace) -> None:
+    if (variants := _variants(arguments)) is None:
+        raise InputError("Say what to compare, with --by or --variants.")
+    _run(arguments, partial(Lab.start_compare, variants=variants))
+
+
+def _run(arguments: Namespace, start: Callable[..., Job[Any]]) -> None:
     lab, prompts = _lab(arguments), _prompts(arguments)
     if arguments.match and "expected" not in getattr(prompts, "columns", ()):
         raise InputError("--match needs a --prompts file with an `expected` column.")
-    values = None if arguments.values is None else [word for word in re.split(r"[,\s]+", arguments.values) if word]
-    design = (prompts, arguments.param.replace("-", "_"), values)
-    keywords = {"samples": arguments.samples, "fresh": arguments.fresh, "check": not arguments.no_check}
-    keywords |= _keywords(arguments)
+    keywords = {"samples": arguments.samples, "name": arguments.name, "fresh": arguments.fresh}
+    keywords |= _keywords(arguments) | {"check": not arguments.no_check}
     if arguments.dry_run:
-        say(lab.sweep(*design, dry_run=True, **keywords))
+        estimate = watch(start(lab, prompts, dry_run=True, **keywords), fixes=FIXES)
+        say("\n".join([estimate.headline, *(worded(note, FIXES) for note in estimate.notes)]))
         return
     prepare_folder(arguments.out)  # before anything is paid for
     try:
-        lab.sweep(*design, **keywords)
+        run = watch(start(lab, prompts, **keywords), fixes=FIXES)
     except (LabError, KeyboardInterrupt):
-        if lab.last_run is not None and len(lab.last_run.frame):
+        if lab.last_run:
             write_run(lab.last_run, arguments.out, rows_only=True)
         raise
-    if run := lab.last_run:
-        run = run.score(correct=llmlab.matches(arguments.match)) if arguments.match else run
-        show_run(run)
-        write_run(run, arguments.out)
-        if run.frame["error"].notna().all():
-            raise RequestFailed(f"Every request failed. The first: {run.frame['error'].iloc[0]}")
+    run = run.score(correct=llmlab.matches(arguments.match)) if arguments.match else run
+    show_run(run)
+    write_run(run, arguments.out)
+    if run.frame["error"].notna().all():
+        raise RequestFailed(f"Every request failed. The first: {run.frame['error'].iloc[0]}")
 
 
 def ask(arguments: Namespace) -> None:
@@ -83,7 +96,8 @@ def runs(arguments: Namespace) -> None:
     if arguments.action in ("show", "delete") and arguments.id is None:
         raise InputError(f"Name the run, as in `llmlab runs {arguments.action} 3`. `llmlab runs` lists them.")
     if arguments.action == "list":
-        listed = lab.runs().drop(columns=["provider", "values"])
+        listed = lab.runs().drop(columns=["provider", "values"]).fillna({"name": ""})
+        listed["variants"] = listed["variants"].str.join(", ") if len(listed) else ""
         say("The store has no runs." if listed.empty else listed.reset_index().to_string(index=False, max_colwidth=40))
     elif arguments.action == "show":
         run = lab.open_run(arguments.id)
@@ -143,6 +157,22 @@ def _settings(name: str | None) -> Settings | None:
 
 def _keywords(arguments: Namespace) -> dict[str, Any]:
     return {name: value for name in (*SETTINGS, "system") if (value := getattr(arguments, name)) is not None}
+
+
+def _variants(arguments: Namespace) -> Any:
+    if arguments.variants:
+        try:
+            return json.loads(Path(arguments.variants).expanduser().read_bytes())
+        except (OSError, ValueError) as error:
+            raise InputError(f"Can't read variants from {arguments.variants}: {error}") from None
+    factors: dict[str, list[str]] = {}
+    for given in arguments.by or ():
+        name, equals, text = given.partition("=")
+        if not equals:
+            raise InputError(f"--by can't be {given!r}: give a name and its values, as in --by top_p=0.9,1.")
+        name = name.strip().replace("-", "_")
+        factors.setdefault(name, []).extend(split_values(name, text))
+    return factors or None
 
 
 def _prompt(arguments: Namespace) -> Prompt:

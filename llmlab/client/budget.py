@@ -3,14 +3,16 @@
 import asyncio
 import json
 import math
+from contextlib import ExitStack
 from dataclasses import dataclass
 
 from llmlab.client.prices import Tariff, billed_tokens, cost_of, read_amount
 from llmlab.errors import BudgetExceeded, InputError
 from llmlab.protocol import Request, Usage
 
+# What one piece of work may spend at paid providers when the user names no budget.
 DEFAULT_DOLLARS = 1.0
-DEFAULT_TOKENS = 1_000_000
+DEFAULT_TOKENS = 1_000_000  # where the price is unknown
 TEMPLATE_TOKENS = 128  # room for what a server's chat template adds, a default system prompt included
 UNCAPPED_REPLY_TOKENS = 128_000
 
@@ -56,11 +58,6 @@ class Budget:
         self._turn = asyncio.Lock()
         self._settled = asyncio.Event()
 
-    @classmethod
-    def default(cls, tariff: Tariff | None) -> "Budget":
-        """What one sweep may spend at a paid provider when the user names no budget."""
-        return cls(DEFAULT_DOLLARS) if tariff else cls(tokens=DEFAULT_TOKENS)
-
     def covers(self, dollars: float | None, tokens: int) -> bool:
         if dollars is None and math.isfinite(self.dollars):
             raise BudgetExceeded(
@@ -105,19 +102,25 @@ class Budget:
 
 @dataclass(frozen=True, slots=True)
 class BudgetMeter:
-    """Charges each attempt at one request to a budget."""
+    """Charges each attempt at one request to some budgets."""
 
-    budget: Budget
+    budgets: tuple[Budget, ...]
     worst: WorstCase
     tariff: Tariff | None
 
     async def reserve(self) -> None:
-        await self.budget.hold(self.worst)
+        with ExitStack() as undo:
+            for budget in self.budgets:
+                await budget.hold(self.worst)
+                undo.callback(budget.release, self.worst, 0, 0)
+            undo.pop_all()
 
     def settle(self, usage: Usage | None) -> None:
         if usage is None:
-            self.budget.release(self.worst, 0, 0)
+            dollars, tokens = 0.0, 0
         elif (billed := billed_tokens(usage)) is None:
-            self.budget.release(self.worst, self.worst.dollars or 0, self.worst.tokens)
+            dollars, tokens = self.worst.dollars or 0, self.worst.tokens
         else:
-            self.budget.release(self.worst, cost_of(usage, self.tariff) or 0, sum(billed))
+            dollars, tokens = cost_of(usage, self.tariff) or 0, sum(billed)
+        for budget in self.budgets:
+            budget.release(self.worst, dollars, tokens)

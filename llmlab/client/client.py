@@ -4,13 +4,13 @@ import asyncio
 import os
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
 from llmlab.backends.dispatcher import Dispatcher
-from llmlab.client.budget import Budget, BudgetMeter, WorstCase
+from llmlab.client.budget import DEFAULT_DOLLARS, DEFAULT_TOKENS, Budget, BudgetMeter, WorstCase
 from llmlab.client.prices import Price, Tariff, cost_of, tariff_for
 from llmlab.client.records import Exchange, record_of, record_of_failure
 from llmlab.errors import InputError, RequestFailed, StoreError
@@ -21,8 +21,6 @@ from llmlab.providers import Target, build_request
 from llmlab.settings import Settings
 from llmlab.settings.stored import read_number
 from llmlab.store.store import Store
-
-__all__ = ["Client", "Exchange"]
 
 PING_VARIABLE = "LLM_FINETUNE_PING_TIMEOUT_SECONDS"
 
@@ -35,12 +33,18 @@ class ServerFacts:
     findings: dict[str, Mapping[str, Any]] = field(default_factory=dict)
 
 
+@dataclass(frozen=True)
+class Origin:
+    key: str  # tells this model's stored samples from another's
+    confirmed: bool  # by the server, just now
+
+
 @dataclass(frozen=True, repr=False)
 class Client:
     target: Target
     dispatcher: Dispatcher
     store: Store | None = None
-    budget: Budget | None = None
+    budgets: tuple[Budget, ...] = ()  # each request is charged to them all
     prices: Mapping[str, Price] = field(default_factory=dict)  # by model or full name; "" for a server's only one
     context: int | None = None  # the user's word on the model's context
     fallback: str | None = None
@@ -68,12 +72,9 @@ class Client:
         target = replace(self.target, model=self.fallback)
         return replace(self, target=target, fallback=None, fallback_for=self.target.model, context=None)
 
-    async def for_many_requests(self, emit: Emit) -> "Client":
-        """As `ready`, and with the default budget if the provider charges and the user named none."""
-        client = await self.ready(emit)
-        if client.budget is None and client.target.profile.paid:
-            return replace(client, budget=Budget.default(client.tariff))
-        return client
+    def with_extras(self, extra_body: object) -> "Client":
+        """This client with more fields in each body."""
+        return self if extra_body is None else replace(self, target=self.target.with_extras(extra_body))
 
     async def model_info(self, emit: Emit, *, refresh: bool = False) -> ModelInfo:
         """What the backend says of the model. A server need not say anything."""
@@ -90,20 +91,19 @@ class Client:
             self.known.models[model] = fitting[0] if fitting else ModelInfo(model)
         return self.known.models[model]
 
-    async def place(self, emit: Emit) -> tuple[str, bool]:
-        """What tells this model's stored samples from another's, and whether that could be confirmed just now."""
+    async def origin(self, emit: Emit) -> Origin:
         url = self.target.url or ""
         if url and not self.target.profile.self_hosted:
-            return url, True
+            return Origin(url, True)
         # The same name or URL may be another model than it was yesterday.
         reported = (await self.model_info(emit, refresh=True)).fingerprint
         if not (url and self.store):
-            return url + reported, bool(reported)
+            return Origin(url + reported, bool(reported))
         # A lookup that fails once must not hide the stored samples, which would then be paid for again.
         key = f"fingerprint of {self.target.model} at {url}"
         if reported:
             self.store.add_finding(key, {"fingerprint": reported})
-        return url + (self.store.finding(key) or {}).get("fingerprint", ""), bool(reported)
+        return Origin(url + (self.store.finding(key) or {}).get("fingerprint", ""), bool(reported))
 
     def request(self, prompt: Prompt, settings: Settings, options: Options | None = None) -> Request:
         request = build_request(self.target, prompt, settings, options or Options())
@@ -111,7 +111,7 @@ class Client:
         return request
 
     def meter(self, request: Request) -> BudgetMeter | None:
-        return BudgetMeter(self.budget, WorstCase.of(request, self.tariff), self.tariff) if self.budget else None
+        return BudgetMeter(self.budgets, WorstCase.of(request, self.tariff), self.tariff) if self.budgets else None
 
     async def send(self, request: Request, emit: Emit) -> Completion:
         return await self.dispatcher.send(request, emit, self.meter(request))
@@ -160,6 +160,27 @@ class Client:
         except RequestFailed as error:
             return f"the server did not list its models. {error}"
         return None if any(info.id == self.target.model for info in listed) else "the server does not list it."
+
+
+async def ready_together(clients: Sequence[Client], owner: Client, emit: Emit) -> list[Client]:
+    """Clients for one piece of work of many requests, each `ready`, and under the owner's store and budget.
+
+    Those that charge, and that nobody gave a budget, share the default one.
+    """
+    priced, unpriced = Budget(DEFAULT_DOLLARS), Budget(tokens=DEFAULT_TOKENS)
+    ready: dict[Dispatcher, Client] = {}
+    together = []
+    for client in clients:
+        if client.dispatcher not in ready:
+            ready[client.dispatcher] = await client.ready(emit)
+        decided = ready[client.dispatcher]
+        # In one order for all, or two requests could each hold what the other waits for.
+        budgets = tuple(sorted({*client.budgets, *owner.budgets}, key=id))
+        if not budgets and client.target.profile.paid:
+            budgets = (priced if decided.tariff else unpriced,)
+        target = replace(client.target, model=decided.target.model)
+        together.append(replace(decided, target=target, budgets=budgets, store=owner.store))
+    return together
 
 
 def _ping_seconds() -> float:

@@ -59,7 +59,7 @@ def connect(
         target,
         Dispatcher(target, **dispatch),
         store=store,
-        budget=budget,
+        budgets=(budget,) if budget else (),
         prices=by_model,
         context=None if context is None else read_count("context", context),
         fallback=fallback,

@@ -8,10 +8,10 @@ import contextlib
 import os
 import queue
 import threading
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Generator, Iterator
 from concurrent.futures import Future
 from functools import cache
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from llmlab.protocol import Emit, Event, ignore
 
@@ -23,7 +23,12 @@ THREAD_NAME = "llmlab-loop"
 
 
 class Job(Generic[T]):
-    """Work that starts at once on the private loop. Iterating gives its events until it ends."""
+    """Work that starts at once on the private loop. Iterating gives its events, and `await job` its result.
+
+    Example:
+        job = lab.start_sweep("Hi", "temperature")
+        run = await job  # or job.result(); job.cancel() stops it
+    """
 
     def __init__(self, work: Callable[[Emit], Awaitable[T]]) -> None:
         self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
@@ -39,7 +44,7 @@ class Job(Generic[T]):
 
     @property
     def cancelled(self) -> bool:
-        return self._outcome.cancelled()
+        return self.done and self._task.cancelled()
 
     def cancel(self) -> None:
         """Ask the work to stop, without waiting for it."""
@@ -69,6 +74,14 @@ class Job(Generic[T]):
         while not (self.done and self._events.empty()):
             yield from self.drain()
 
+    def __await__(self) -> Generator[Any, None, T]:
+        """Cancelling the task that waits cancels the work."""
+        try:
+            return (yield from asyncio.shield(asyncio.wrap_future(self._outcome)).__await__())
+        except asyncio.CancelledError:
+            self.cancel()
+            raise
+
     def _start(self, work: Callable[[Emit], Awaitable[T]]) -> None:
         async def run() -> T:
             return await work(self._events.put)
@@ -77,13 +90,13 @@ class Job(Generic[T]):
         self._task.add_done_callback(self._finish)
 
     def _finish(self, task: "asyncio.Task[T]") -> None:
+        self._ended.set()
         if task.cancelled():
             self._outcome.cancel()
         elif error := task.exception():
             self._outcome.set_exception(error)
         else:
             self._outcome.set_result(task.result())
-        self._ended.set()
         self._events.put(None)  # wakes a drain that is waiting
 
 

@@ -1,15 +1,17 @@
 """What tokens cost, in US dollars."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from numbers import Real
+from typing import TypeVar
 
 from llmlab.errors import InputError
 from llmlab.protocol import Usage
 from llmlab.providers import Target
 
+Number = TypeVar("Number", int, float)
 Tariff = Callable[[int, int, int], float]  # prompt, completion and cached tokens to dollars
 
 
@@ -60,6 +62,12 @@ def cost_of(usage: Usage, tariff: Tariff | None) -> float | None:
         return None
     prompt, output = billed
     return tariff(prompt, output, min(usage.cached_tokens or 0, prompt))
+
+
+def total(amounts: Iterable[Number | None]) -> Number | None:
+    """The sum, which is unknown if any part is."""
+    listed = list(amounts)
+    return None if None in listed else sum(amount for amount in listed if amount is not None)
 
 
 def billed_tokens(usage: Usage) -> tuple[int, int] | None:

@@ -98,14 +98,14 @@ def outlook_frame(outlook: Outlook) -> "pd.DataFrame":
     return frame
 
 
-def plot_outlook(outlook: Outlook, text: str = "") -> "Figure":
+def plot_outlook(outlook: Outlook, text: str = "", *, shown: bool = False) -> "Figure":
     """The bars as a figure. `text` is what the token would follow."""
     from matplotlib.ticker import PercentFormatter
 
     from llmlab.views.figures import BLUE, GREY, INK, SMALL, TEXT, WARNING, banner, font, literal, panels
 
     rows, places = outlook.rows, range(len(outlook.rows))
-    figure, (raw, final) = panels(1, 2, 9, 1 + 0.28 * len(rows))
+    figure, (raw, final) = panels(1, 2, 9, 1 + 0.28 * len(rows), shown=shown)
     raw.barh(places, [bar.raw for bar in rows], color="#999999")
     final.barh(places, [bar.final for bar in rows], color=BLUE)
     final.barh(places, [bar.final_high for bar in rows], color=BLUE, alpha=0.3)

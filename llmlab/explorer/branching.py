@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from llmlab.client.client import Client
 from llmlab.errors import InputError
-from llmlab.explorer.inspection import author_of, is_constrained, prompt_tokens, tokens_of
-from llmlab.protocol import Inspectable, RunInfo, ignore
+from llmlab.explorer.inspection import Author, author_of, is_constrained, tokens_of
+from llmlab.protocol import RunInfo, ignore
 from llmlab.sampling import History, explain
 
 if TYPE_CHECKING:
@@ -35,17 +35,22 @@ COLUMNS = {
 
 
 async def branches(
-    client: Client | None, frame: "pd.DataFrame", info: RunInfo, prompt_id: str | None = None, sample_id: int = 0
+    clients: Sequence[Client], frame: "pd.DataFrame", info: RunInfo, prompt_id: str | None = None, sample_id: int = 0
 ) -> "pd.DataFrame":
     """A row per pair of neighbouring values, for one sample of one prompt (by default the first)."""
     import pandas as pd
 
-    rows = _one_sample(frame, prompt_id, sample_id)
-    model = await author_of(client, info, ignore) if all(tokens_of(row) for row in rows) else None
     found = []
-    for old, new in itertools.pairwise(rows):
-        fork = await _by_token(client, model, info, old, new) if client and model else _by_word(old.text, new.text)
-        found.append({"parameter": info.parameter, "before": old.label, "after": new.label} | fork)
+    for old, new in itertools.pairwise(_one_sample(frame, prompt_id, sample_id)):
+        before, after = info.conditions[old.condition_id], info.conditions[new.condition_id]
+        if info.parameter and before.variant != after.variant:
+            continue
+        is_one_model = before.model_name == after.model_name and tokens_of(old) and tokens_of(new)
+        author = await author_of(clients, before, ignore) if is_one_model else None
+        fork = await _by_token(author, info, old, new) if author else _by_word(old.text, new.text)
+        names = [one.label if info.parameter else one.title for one in (before, after)]
+        varied = f"{before.variant}: {info.parameter}" if info.parameter and before.variant else info.parameter
+        found.append({"parameter": varied or "variant", "before": names[0], "after": names[1]} | fork)
     return pd.DataFrame(found, columns=list(COLUMNS)).astype(COLUMNS)
 
 
@@ -63,7 +68,8 @@ def _one_sample(frame: "pd.DataFrame", prompt_id: str | None, sample_id: int) ->
     return list(rows.itertuples())
 
 
-async def _by_token(client: Client, model: Inspectable, info: RunInfo, old: Any, new: Any) -> dict[str, Any]:
+async def _by_token(author: Author, info: RunInfo, old: Any, new: Any) -> dict[str, Any]:
+    model = author.model
     texts = {"old": tokens_of(old), "new": tokens_of(new)}
     position = _parting(*texts.values())
     shared = texts["old"][:position]
@@ -74,11 +80,12 @@ async def _by_token(client: Client, model: Inspectable, info: RunInfo, old: Any,
     for side, token_id in rivals.items():
         fork[f"{side}_token"] = model.token_text(token_id)
         fork[f"{side}_rest"] = model.decode(texts[side][position + 1 :])
-    if len(rivals) == 2 and not is_constrained(info):
-        history = History(await prompt_tokens(client, model, old, info), shared)
-        logits = (await model.logits([*history.prompt, *shared]))[-1]
-        for when, row in (("before", old), ("after", new)):
-            final = explain(logits, row.sent, history, info.order or model.order).final
+    for when, row in (("before", old), ("after", new)):
+        condition = info.conditions[row.condition_id]
+        if len(rivals) == 2 and not is_constrained(condition):
+            history = History(await author.prompt_tokens(row, condition), shared)
+            logits = (await model.logits([*history.prompt, *shared]))[-1]
+            final = explain(logits, condition.sent, history, condition.order or model.order).final
             fork |= {f"{side}_p_{when}": final[token_id] for side, token_id in rivals.items()}
     return fork
 

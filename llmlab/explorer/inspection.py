@@ -3,15 +3,16 @@
 import asyncio
 import math
 from collections.abc import AsyncIterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from llmlab.client.client import Client, Exchange
+from llmlab.client.client import Client
+from llmlab.client.records import Exchange
 from llmlab.errors import InputError
-from llmlab.protocol import Completion, Emit, Inspectable, Options, Progress, RunInfo, ignore
+from llmlab.protocol import Completion, ConditionInfo, Emit, Inspectable, Options, Progress, RunInfo, ignore
 from llmlab.protocol.prompts import prompt_from_columns
 from llmlab.sampling import History, explain, log_sum_exp
 from llmlab.settings import Settings
@@ -25,34 +26,29 @@ CHUNK = 256  # positions whose logits are held at once: 50 MB for the embedded m
 ROUNDING = 0.1  # the mean gap in logprob allowed between two passes, which is wide enough for 16-bit arithmetic
 
 
-async def token_statistics(client: Client, frame: "pd.DataFrame", info: RunInfo, emit: Emit) -> "pd.DataFrame":
+async def token_statistics(
+    clients: Sequence[Client], frame: "pd.DataFrame", info: RunInfo, emit: Emit
+) -> "pd.DataFrame":
     """Per row, the mean over its tokens of the entropy (bits) and the size of the set that each was drawn from."""
     import pandas as pd
 
-    model = await author_of(client, info, emit)
-    if model is None:
-        raise InputError(
-            f"Entropy and kept-set size need the whole distribution of {info.provider}/{info.model}, in this process. "
-            "Inspect a run of a local model, made or opened by a Lab that uses that model."
-        )
-    if is_constrained(info):
-        raise InputError(
-            "A response_format or a required tool call also cut tokens in this run, so the sampler's own figures "
-            "would be too high. Sweep without them to inspect."
-        )
+    authors = [await _required_author(clients, condition, emit) for condition in info.conditions]
     # Coupled samples are often the same text, whose logits are then worked out once.
-    groups: dict[tuple[tuple[int, ...], tuple[int, ...]], list[int]] = {}
-    for index, row in enumerate(frame.itertuples()):
+    groups: dict[tuple[Inspectable, tuple[int, ...], tuple[int, ...]], list[int]] = {}
+    conditions = [info.conditions[number] for number in frame["condition_id"]]
+    for index, (row, number) in enumerate(zip(frame.itertuples(), frame["condition_id"], strict=True)):
         if tokens := tokens_of(row):
-            groups.setdefault((tuple(await prompt_tokens(client, model, row, info)), tuple(tokens)), []).append(index)
+            prompt = await authors[number].prompt_tokens(row, conditions[index])
+            groups.setdefault((authors[number].model, tuple(prompt), tuple(tokens)), []).append(index)
     means = np.full((len(frame), 2), np.nan)
-    for done, ((prompt, generated), indices) in enumerate(groups.items(), 1):
+    for done, ((model, opening, generated), indices) in enumerate(groups.items(), 1):
         means[indices] = 0
-        async for start, logits in _replay(model, prompt, generated):
-            _require_same_model(logits, generated[start:], frame["logprobs"].iloc[indices[0]][start:], info)
+        async for start, logits in _replay(model, opening, generated):
+            logprobs = frame["logprobs"].iloc[indices[0]][start:]
+            _require_same_model(logits, generated[start:], logprobs, conditions[indices[0]].model)
             for index in indices:
-                params, order = frame["sent"].iloc[index], info.order or model.order
-                sums = await asyncio.to_thread(_sums, logits, params, order, prompt, generated, start)
+                params, order = conditions[index].sent, conditions[index].order or model.order
+                sums = await asyncio.to_thread(_sums, logits, params, order, opening, generated, start)
                 means[index] += sums / len(generated)
         emit(Progress(done, len(groups), "text"))
     return pd.DataFrame(means, columns=["entropy", "kept"], index=frame.index)
@@ -76,22 +72,41 @@ async def with_alternatives(client: Client | None, exchange: Exchange) -> Comple
     return replace(completion, alternatives=alternatives)
 
 
-async def author_of(client: Client | None, info: RunInfo, emit: Emit) -> Inspectable | None:
-    """The loaded model that wrote these rows, or None if the client has another, or a server."""
-    if client is None or (client.target.profile.name, client.target.model) != (info.provider, info.model):
-        return None
-    backend = client.dispatcher.backend
-    if not isinstance(backend, Inspectable):
-        return None
-    await client.model_info(emit)
-    return backend
+@dataclass(frozen=True)
+class Author:
+    """The loaded model that wrote some rows."""
+
+    client: Client
+    model: Inspectable
+
+    async def prompt_tokens(self, row: Any, condition: ConditionInfo) -> list[int]:
+        """The tokens that it read before writing this row."""
+        prompt = prompt_from_columns(row.prompt, row.prompt_kind)
+        options = Options(system=row.system if isinstance(row.system, str) else None, **condition.options)
+        return await self.model.encode(self.client.request(prompt, Settings(), options), ignore)
 
 
-async def prompt_tokens(client: Client, model: Inspectable, row: Any, info: RunInfo) -> list[int]:
-    """The tokens that the model read before writing this row."""
-    prompt = prompt_from_columns(row.prompt, row.prompt_kind)
-    options = Options(system=row.system if isinstance(row.system, str) else None, **info.options)
-    return await model.encode(client.request(prompt, Settings(), options), ignore)
+async def author_of(clients: Sequence[Client], condition: ConditionInfo, emit: Emit) -> Author | None:
+    """None if these clients have other models, or it is a server's."""
+    for client in clients:
+        if client.name == condition.model_name and isinstance(backend := client.dispatcher.backend, Inspectable):
+            await client.model_info(emit)
+            return Author(client, backend)
+    return None
+
+
+async def _required_author(clients: Sequence[Client], condition: ConditionInfo, emit: Emit) -> Author:
+    if (author := await author_of(clients, condition, emit)) is None:
+        raise InputError(
+            f"Entropy and kept-set size need the whole distribution of {condition.model_name}, in this process. "
+            "Inspect a run of a local model, made or opened by a Lab that uses that model."
+        )
+    if is_constrained(condition):
+        raise InputError(
+            "A response_format or a required tool call also cut tokens in this run, so the sampler's own figures "
+            "would be too high. Sweep without them to inspect."
+        )
+    return author
 
 
 def tokens_of(row: Any) -> list[int]:
@@ -99,10 +114,10 @@ def tokens_of(row: Any) -> list[int]:
     return list(row.token_ids) if isinstance(row.token_ids, list | np.ndarray) else []
 
 
-def is_constrained(info: RunInfo) -> bool:
+def is_constrained(condition: ConditionInfo) -> bool:
     """Whether a grammar had a say in the tokens, beside the sampler."""
-    formatted = (info.options.get("response_format") or {}).get("type", "text") != "text"
-    return formatted or forces_a_call(info.options.get("tool_choice"))
+    formatted = (condition.options.get("response_format") or {}).get("type", "text") != "text"
+    return formatted or forces_a_call(condition.options.get("tool_choice"))
 
 
 async def _replay(
@@ -115,12 +130,12 @@ async def _replay(
 
 
 def _require_same_model(
-    logits: NDArray[np.float32], tokens: Sequence[int], logprobs: Sequence[float], info: RunInfo
+    logits: NDArray[np.float32], tokens: Sequence[int], logprobs: Sequence[float], name: str
 ) -> None:
     """A name can outlive its weights, but the rows' own logprobs show which weights wrote them."""
     gaps = [row[token] - log_sum_exp(row) - then for row, token, then in zip(logits, tokens, logprobs, strict=False)]
     if np.abs(gaps).mean() > ROUNDING:
-        raise InputError(f"{info.model} has changed since it wrote these rows. Sweep again, and inspect that run.")
+        raise InputError(f"{name} has changed since it wrote these rows. Sweep again, and inspect that run.")
 
 
 def _sums(

@@ -1,6 +1,5 @@
 """Prompt files as a frame with a row per prompt."""
 
-import json
 import re
 from collections.abc import Sequence
 from os import PathLike
@@ -17,6 +16,7 @@ from llmlab.files.tables import (
     refuse_rows,
     spelling,
 )
+from llmlab.files.templates import as_text, fields_of, filled
 from llmlab.files.workbooks import ErrorCell, sheet_records
 from llmlab.protocol import Prompt, Raw
 from llmlab.protocol.history import check_messages
@@ -34,9 +34,8 @@ OTHER_NAMES = {
     "system": ("system", "system_prompt"),
     "expected": ("expected", "expected_answer", "expected_output"),
 }
+SOURCE = "llmlab source"  # the key in a frame's `attrs` that says where its prompts came from
 RAW_SETS = ("openings",)
-
-_FIELD = r'\{(?P<name>[^{}":\n]*\w[^{}":\n]*)\}'
 
 
 def read_prompts(
@@ -50,10 +49,20 @@ def read_prompts(
     separator: str | None = None,
     encoding: str = "utf-8-sig",
 ) -> "pd.DataFrame":
-    """Read a txt, CSV, TSV, JSON, JSON Lines or xlsx file: `prompt`, any `id`, `system` and `expected`, then the rest.
+    """Read a file of prompts as a frame: `prompt`, any `id`, `system` and `expected`, then its other columns.
 
-    `column` names the prompts' column, or `template="Answer: {Body}"` builds each prompt from columns. `raw=True`
-    makes texts to continue. `separator` is a table's, or the line between a txt file's prompts.
+    Args:
+        path: A txt, CSV, TSV, JSON, JSON Lines or xlsx file.
+        column: The prompts' column, if it has no usual name.
+        sheet: A workbook's sheet, by name or number.
+        template: Builds each prompt from columns, as in "Answer: {Body}".
+        raw: Make texts to continue, with no chat template.
+        header: False if the table has none.
+        separator: A table's, or the line between a txt file's prompts.
+        encoding: If the text is not UTF-8.
+
+    Example:
+        read_prompts("tickets.xlsx", column="Body")
     """
     try:
         if column is not None and template is not None:
@@ -62,10 +71,13 @@ def read_prompts(
             raise InputError(
                 f"header can't be {header!r}: it is True or False. The header's row is found by its names."
             )
-        named = _fields(template) if template is not None else [] if column is None else [str(column)]
+        named = fields_of(template) if template is not None else [] if column is None else [str(column)]
         clues = HeaderClues(named or PROMPT_NAMES, bool(named), header)
         records = _read(Path(path).expanduser(), clues, sheet, separator, encoding)
-        return _frame(records, clues, template, raw)
+        frame = _frame(records, clues, template, raw)
+        about = {"file": Path(path).name, "sheet": sheet, "template": template}
+        frame.attrs[SOURCE] |= {name: str(fact) for name, fact in about.items() if fact is not None}
+        return frame
     except InputError as error:
         raise InputError(f"Can't read prompts from {path}: {error}") from None
     except OSError as error:
@@ -73,7 +85,7 @@ def read_prompts(
 
 
 def prompt_set(name: str) -> "pd.DataFrame":
-    """The prompts called `stories`, `facts`, `extraction`, `openings` or `chinese`."""
+    """The prompts whose `name` is stories, facts, extraction, openings or chinese: `prompt_set("facts")`."""
     files = prompt_set_files()
     if name not in files:
         raise InputError(f"There is no prompt set {name!r}. {suggest(name, list(files))}")
@@ -148,7 +160,7 @@ def _frame(records: list[Entry], clues: HeaderClues, template: str | None, raw: 
     refuse_cells(len(records) * len(columns))
     sources = _sources(columns, clues, template)
     used = [] if template else list(sources.values())
-    roles = {role: _column([c for c in columns if c not in used], names) for role, names in OTHER_NAMES.items()}
+    roles = {role: column_called([c for c in columns if c not in used], names) for role, names in OTHER_NAMES.items()}
     table: dict[str, list[Any]] = {"prompt": [_prompt(record, sources, template, raw) for record in records]}
     for role, name in roles.items():
         if name is not None:
@@ -162,7 +174,9 @@ def _frame(records: list[Entry], clues: HeaderClues, template: str | None, raw: 
     else:
         table.pop("id", None)
     # As objects, a missing cell stays None and whole numbers beside it stay whole.
-    return pd.DataFrame(table, dtype=object)
+    frame = pd.DataFrame(table, dtype=object)
+    frame.attrs[SOURCE] = {"column": used[0]} if used else {}
+    return frame
 
 
 def _sources(columns: list[str], clues: HeaderClues, template: str | None) -> dict[str, str]:
@@ -171,13 +185,13 @@ def _sources(columns: list[str], clues: HeaderClues, template: str | None) -> di
         return {"prompt": columns[0]}
     sources = {}
     for names in [[name] for name in clues.names] if template else [clues.names]:
-        if (found := _column(columns, names)) is None:
+        if (found := column_called(columns, names)) is None:
             raise InputError(f"no column is called {names[0]!r}. Choose from {columns[:20]} with column= or template=.")
         sources[names[0]] = found
     return sources
 
 
-def _column(columns: list[str], names: Sequence[str]) -> str | None:
+def column_called(columns: list[str], names: Sequence[str]) -> str | None:
     for name in names:
         matching = [name] if name in columns else [found for found in columns if spelling(found) == spelling(name)]
         if len(matching) > 1:
@@ -193,7 +207,7 @@ def _prompt(record: Entry, sources: dict[str, str], template: str | None, raw: b
     if all(map(_is_blank, cells.values())):
         held = {name: str(value)[:40] for name, value in values.items() if not _is_blank(value)}
         raise InputError(f"{place} has nothing under {[*sources.values()]}, but has {held}. Fill it in or delete it.")
-    prompt = next(iter(cells.values())) if template is None else _filled(template, cells)
+    prompt = next(iter(cells.values())) if template is None else filled(template, cells)
     if isinstance(prompt, list) and not raw:
         try:
             check_messages(prompt)
@@ -201,7 +215,7 @@ def _prompt(record: Entry, sources: dict[str, str], template: str | None, raw: b
             raise InputError(f"the conversation in {place} can't be sent. {error}") from None
         return prompt
     if type(prompt) is not int and not isinstance(prompt, str):
-        raise InputError(f"the prompt in {place} is {_as_text(prompt)[:60]}, not text. Put it in quotation marks.")
+        raise InputError(f"the prompt in {place} is {as_text(prompt)[:60]}, not text. Put it in quotation marks.")
     if template is None and "messages" in map(spelling, sources.values()) and re.match(r"\s*\[\s*\{", str(prompt)):
         raise InputError(f"{place} has a conversation written out as text. Put it in a .jsonl file, as a list.")
     return Raw(str(prompt)) if raw else str(prompt)
@@ -213,7 +227,7 @@ def _role_value(record: Entry, name: str, role: str) -> object:
         return None
     if role == "expected" and isinstance(value, list):
         return value  # any of these answers
-    return _as_text(value).strip() if role == "id" else _as_text(value)
+    return as_text(value).strip() if role == "id" else as_text(value)
 
 
 def _usable(record: Entry, name: str) -> Any:
@@ -233,26 +247,6 @@ def _check_ids(records: list[Entry], ids: Sequence[str | None]) -> None:
             raise InputError(f"{place} has no id, though other prompts have. Give it one, or rename the column.")
         if places.setdefault(name, place) is not place:
             raise InputError(f"{places[name]} and {place} both have the id {name!r}. Change one, or rename the column.")
-
-
-def _pattern(template: str) -> str:
-    # As in str.format, doubled braces stand for single ones. A template with no "{{" may hold plain JSON, "}}" and all.
-    return r"\{\{|\}\}|" + _FIELD if "{{" in template else _FIELD
-
-
-def _fields(template: str) -> list[str]:
-    names = [found["name"] for found in re.finditer(_pattern(template), template) if found["name"]]
-    if not names:
-        raise InputError('the template names no column. Put one in single braces: template="Answer: {Body}".')
-    return list(dict.fromkeys(names))
-
-
-def _filled(template: str, cells: dict[str, Any]) -> str:
-    return re.sub(_pattern(template), lambda at: _as_text(cells[at["name"]]) if at["name"] else at[0][0], template)
-
-
-def _as_text(value: object) -> str:
-    return value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 def _is_blank(value: object) -> bool:

@@ -1,9 +1,8 @@
 """A run's rows in a file: JSON Lines and Parquet to load again, CSV and xlsx to look at."""
 
 import json
-import secrets
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from llmlab.errors import InputError
+from llmlab.files import format_1
 from llmlab.files.plain_columns import (
     DtypeName,
     as_json,
@@ -22,9 +22,11 @@ from llmlab.files.plain_columns import (
     written_out,
 )
 from llmlab.files.spreadsheets import write_csv, write_xlsx
-from llmlab.protocol import COLUMNS, RunInfo
+from llmlab.protocol import COLUMNS, Note, RunInfo
+from llmlab.protocol.rows import free_name
+from llmlab.writing import drafting
 
-FORMAT = 1
+FORMAT = 2
 KEY = "llmlab"  # under which a file describes itself: in the first line, or in Parquet's metadata
 MAX_FILE_BYTES = 4_000_000_000
 _NUMBER_LISTS = {"token_ids": "int32", "logprobs": "float64"}
@@ -36,7 +38,7 @@ Description = dict[str, Any]
 def save_rows(frame: pd.DataFrame, info: RunInfo, path: str | PathLike[str]) -> None:
     """Write the format that the name ends in. The file appears whole or not at all."""
     if changed := written_out(frame):
-        note = f"Dates and other Python objects were saved as text, in: {', '.join(changed)}."
+        note = Note("saved as text", f"Dates and other Python objects were saved as text, in: {', '.join(changed)}.")
         frame, info = frame.assign(**changed), replace(info, notes=[*info.notes, note])
     writers: dict[str, Callable[[Path], None]] = {
         ".jsonl": lambda draft: _write_lines(frame, info, draft),
@@ -44,23 +46,10 @@ def save_rows(frame: pd.DataFrame, info: RunInfo, path: str | PathLike[str]) -> 
         ".csv": lambda draft: write_csv(frame, draft),
         ".xlsx": lambda draft: write_xlsx(frame, info, draft),
     }
-    suffix, target = Path(path).suffix.lower(), Path(path).expanduser().resolve()
-    if suffix not in writers:
-        raise InputError(f"Can't save rows to {path}: the name must end in one of {', '.join(writers)}.")
-    draft = target.with_name(f".llmlab-{secrets.token_hex(6)}.tmp")
-    try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        draft.touch(target.stat().st_mode & 0o777 if target.exists() else 0o666)  # a private file stays private
-        try:
-            writers[suffix](draft)
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        hint = " If it is open in another program, close it." if isinstance(error, PermissionError) else ""
-        raise InputError(f"Can't save rows to {path}: {error.strerror or error}.{hint}") from None
-    except InputError as error:
-        raise InputError(f"Can't save rows to {path}: {error}") from None
+    with drafting(path, "save rows") as draft:
+        if (suffix := Path(path).suffix.lower()) not in writers:
+            raise InputError(f"the name must end in one of {', '.join(writers)}.")
+        writers[suffix](draft)
 
 
 def load_rows(path: str | PathLike[str]) -> tuple[pd.DataFrame, RunInfo]:
@@ -72,11 +61,9 @@ def load_rows(path: str | PathLike[str]) -> tuple[pd.DataFrame, RunInfo]:
         if source.stat().st_size > MAX_FILE_BYTES:
             raise InputError(f"it is over the limit of {MAX_FILE_BYTES // 10**9} GB.")
         frame, description = reader(source)
-        info = RunInfo(**description["info"])
-        if absent := [name for name in [*COLUMNS, *info.scores] if name not in frame]:
-            raise InputError(f"it lacks the columns {absent}.")
+        frame, info = _as_of_today(frame, description)
         if len(frame) != description["rows"]:
-            note = f"The file was saved with {description['rows']:,} rows and now has {len(frame):,}."
+            note = Note("edited", f"The file was saved with {description['rows']:,} rows and now has {len(frame):,}.")
             info = replace(info, notes=[*info.notes, note])
         return frame, info
     except InputError as error:
@@ -85,6 +72,29 @@ def load_rows(path: str | PathLike[str]) -> tuple[pd.DataFrame, RunInfo]:
         raise InputError(f"Can't load rows from {path}: {error.strerror or error}.") from None
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
         raise InputError(f"Can't load rows from {path}: it is damaged ({type(error).__name__}: {error}).") from None
+
+
+def _as_of_today(frame: pd.DataFrame, description: Description) -> tuple[pd.DataFrame, RunInfo]:
+    """Columns that llmlab has gained since the file was saved are empty, and a user's of the same name makes way."""
+    is_first = description["format"] == 1
+    own = format_1.COLUMNS if is_first else description["own"]
+    _require(frame, own)
+    info = format_1.info_of_rows(frame, description["info"]) if is_first else RunInfo.from_data(description["info"])
+    _require(frame, info.scores)
+    names = {name: free_name(name, frame.columns) for name in COLUMNS if name in frame and name not in own}
+    frame = frame.rename(columns=names)
+    if is_first:
+        frame = frame.assign(condition_id=pd.Index(info.labels).get_indexer(pd.Index(frame["label"])))
+    if not frame["condition_id"].between(0, len(info.conditions) - 1).all():
+        raise InputError(f"a row's condition_id is not one of the run's {len(info.conditions)}.")
+    gained = {name: pd.Series([None] * len(frame), dtype=kind) for name, kind in COLUMNS.items() if name not in frame}
+    frame = frame.assign(**gained)[[*COLUMNS, *(name for name in frame if name not in COLUMNS)]]
+    return frame, replace(info, scorings={names.get(name, name): scoring for name, scoring in info.scorings.items()})
+
+
+def _require(frame: pd.DataFrame, columns: list[str]) -> None:
+    if absent := [name for name in columns if name not in frame]:
+        raise InputError(f"it lacks the columns {absent}.")
 
 
 def _write_lines(frame: pd.DataFrame, info: RunInfo, path: Path) -> None:
@@ -180,7 +190,7 @@ def _describe(frame: pd.DataFrame, info: RunInfo) -> Description:
     if not frame.columns.is_unique or not all(isinstance(name, str) and name != KEY for name in frame):
         raise InputError(f"each column needs a text name of its own, other than {KEY!r}. Rename them first.")
     dtypes = [(name, dtype_name(frame[name])) for name in frame]  # a list keeps its order if a tool sorts the keys
-    return {"format": FORMAT, "rows": len(frame), "dtypes": dtypes, "info": asdict(info)}
+    return {"format": FORMAT, "rows": len(frame), "dtypes": dtypes, "own": list(COLUMNS), "info": info.to_data()}
 
 
 def _checked(description: object) -> Description:

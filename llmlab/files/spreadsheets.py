@@ -3,7 +3,6 @@
 import csv
 import math
 import re
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -41,7 +40,7 @@ def write_xlsx(frame: pd.DataFrame, info: RunInfo, path: Path) -> None:
 
     if len(frame) > MAX_SHEET_ROWS:
         raise InputError(f"a sheet holds {MAX_SHEET_ROWS:,} rows, not {len(frame):,}. Save as .parquet or .csv.")
-    about = pd.DataFrame(asdict(info).items(), columns=["name", "value"])
+    about = pd.DataFrame(info.to_data().items(), columns=["name", "value"])
     try:
         with xlsxwriter.Workbook(path, {"constant_memory": True, "use_zip64": True}) as book:
             _write_sheet(book, "rows", frame)

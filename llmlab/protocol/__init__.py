@@ -3,14 +3,17 @@
 from llmlab.protocol.backend import Backend, Inspectable, Meter, ModelInfo
 from llmlab.protocol.completion import Completion, ToolCall, Usage
 from llmlab.protocol.events import Delta, Emit, Event, Notice, Progress, Waiting, ignore
+from llmlab.protocol.notes import Note
 from llmlab.protocol.prompts import Message, Prompt, Raw, raw
 from llmlab.protocol.request import Options, Request, TraceStep
-from llmlab.protocol.rows import COLUMNS, RunInfo
+from llmlab.protocol.rows import COLUMNS, Record, RowKey
+from llmlab.protocol.runs import ConditionInfo, RunInfo, ScoreInfo
 
 __all__ = [
     "COLUMNS",
     "Backend",
     "Completion",
+    "ConditionInfo",
     "Delta",
     "Emit",
     "Event",
@@ -18,13 +21,17 @@ __all__ = [
     "Message",
     "Meter",
     "ModelInfo",
+    "Note",
     "Notice",
     "Options",
     "Progress",
     "Prompt",
     "Raw",
+    "Record",
     "Request",
+    "RowKey",
     "RunInfo",
+    "ScoreInfo",
     "ToolCall",
     "TraceStep",
     "Usage",

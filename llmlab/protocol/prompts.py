@@ -22,7 +22,7 @@ Prompt = str | Raw | Sequence[Message]
 
 
 def raw(text: str) -> Raw:
-    """A prompt that the model continues as it stands, with no chat template."""
+    """A `text` that the model continues as it stands, with no chat template: `lab.ask(raw("Once upon"))`."""
     return Raw(text)
 
 

@@ -58,6 +58,12 @@ class Request:
         return {s.parameter: s.reason for s in self.steps if s.normalized is not None and s.sent != s.normalized}
 
     @property
+    def fields(self) -> dict[str, Any]:
+        """The body under the provider's own names, less the model, the prompt, the seed and the way of delivery."""
+        others = ("model", "messages", "prompt", "stream", "stream_options", self.seed_field)
+        return {name: value for name, value in self.body.items() if name not in others}
+
+    @property
     def seed(self) -> int | None:
         return self.body.get(self.seed_field) if self.seed_field else None
 

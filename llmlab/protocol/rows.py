@@ -1,6 +1,6 @@
-"""The shape of a sweep's result: a row per sample, and one record about the run."""
+"""The shape of a sweep's result: a row per sample."""
 
-from dataclasses import dataclass, field
+from collections.abc import Container
 from typing import Any
 
 Record = dict[str, Any]  # one answered or failed request, keyed by column name; what is unknown is left out
@@ -9,11 +9,13 @@ Record = dict[str, Any]  # one answered or failed request, keyed by column name;
 COLUMNS = {
     "provider": "string",
     "model": "string",
+    "variant": "string",  # missing in a plain sweep
     "prompt_id": "string",
-    "prompt": "string",  # a conversation is its messages as JSON
+    "prompt": "string",  # as it was sent; a conversation is its messages as JSON
     "parameter": "string",
     "value": "float64",  # missing for "off"
     "label": "string",
+    "condition_id": "int64",  # its place in the run's `info.conditions`
     "sample_id": "int64",
     "seed": "Int64",  # missing where none was sent
     "text": "string",  # for a failed row, what had arrived
@@ -40,24 +42,14 @@ COLUMNS = {
     "logprobs": "object",  # [float or None], or None
     "logprobs_kind": "string",
 }
+RowKey = tuple[int, int, int]  # the numbers of a row's prompt, condition and sample
+RESERVED = {*COLUMNS, "entropy", "kept"}
 
 
-@dataclass(frozen=True)
-class RunInfo:
-    """What a run's rows share. All of it is JSON data, and none of it is a prompt's or a reply's text."""
-
-    provider: str
-    model: str
-    parameter: str
-    labels: list[str]  # in plan order
-    samples: int  # per prompt and value
-    planned: int  # rows, had it run to its end
-    seed: int
-    settings: dict[str, Any]  # the stored settings that the values were laid over
-    held: dict[str, Any]  # the other settings, as they were sent
-    id: int | None = None  # in the store
-    options: dict[str, Any] = field(default_factory=dict)  # tools, tool_choice and response_format, if any
-    notes: list[str] = field(default_factory=list)  # known before the first request
-    scores: list[str] = field(default_factory=list)  # the frame's score columns
-    model_labelled: list[str] = field(default_factory=list)  # those of them that a judge model gave
-    order: str | None = None  # of the local sampler's stages
+def free_name(name: str, taken: Container[str]) -> str:
+    """A user's column keeps its name unless one of llmlab's has it."""
+    if name not in RESERVED:
+        return name
+    while name in RESERVED or name in taken:
+        name = f"input_{name}"
+    return name

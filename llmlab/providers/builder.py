@@ -8,7 +8,7 @@ from llmlab.protocol import Options, Prompt, Raw, Request, TraceStep
 from llmlab.protocol.history import check_messages
 from llmlab.protocol.prompts import as_messages
 from llmlab.providers.profile import OPTIONS, Rule
-from llmlab.providers.target import Target, providers_taking
+from llmlab.providers.target import Target, merged, providers_taking
 from llmlab.settings import PARAMETERS, Settings, normalize, state_of
 
 _NO_OPTIONS = Options()
@@ -36,7 +36,7 @@ def build_request(target: Target, prompt: Prompt, settings: Settings, options: O
         body["stream"] = True
         if profile.stream_usage:
             body["stream_options"] = {"include_usage": True}
-    body |= _merged(profile.body, extras)
+    body |= merged(profile.body, extras)
 
     seed = target.rule("seed")
     takes_seed = not seed.drop and (seed.drawn or numbers["seed"] is not None)
@@ -180,12 +180,6 @@ def _form(value: str | Mapping[str, Any]) -> object:
     if isinstance(value, str):
         return value
     return "named" if "function" in value else value.get("type")
-
-
-def _merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    """Table by table, so that a user's routing preferences don't undo the profile's."""
-    both = [key for key in over if isinstance(over[key], dict) and isinstance(under.get(key), dict)]
-    return {**under, **over, **{key: _merged(under[key], over[key]) for key in both}}
 
 
 def _override(name: str, rule: object) -> str:

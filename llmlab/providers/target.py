@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import Any
@@ -69,6 +69,10 @@ class Target:
             self._rules[name] = self._find_rule(name)
         return self._rules[name]
 
+    def with_extras(self, extra_body: Any) -> "Target":
+        added = replace(self, extra_body=extra_body).extra_body or {}
+        return replace(self, extra_body=merged(self.extra_body or {}, added))
+
     def extra_field(self, name: str) -> str | None:
         """The key of `extra_body` that stands for this setting, if any."""
         spellings = (name, self.rule(name).wire, *_ALIASES.get(name, ()))
@@ -122,6 +126,12 @@ def providers_taking(parameter: str) -> list[str]:
     """The providers that send a field. The reference profiles are for teaching, so they are left out."""
     live = (name for name in profile_names() if not name.startswith("reference-"))
     return [name for name in live if not drop_reason(Target(get_profile(name), ""), parameter)]
+
+
+def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    """Table by table, so that a user's routing preferences don't undo the profile's."""
+    both = [key for key in over if isinstance(over[key], dict) and isinstance(under.get(key), dict)]
+    return {**under, **over, **{key: merged(under[key], over[key]) for key in both}}
 
 
 def _base_url(given: str) -> str:

@@ -148,9 +148,13 @@ MAX_TOKENS = Parameter(
 )
 
 
+def sweepables() -> dict[str, Parameter]:
+    return {**PARAMETERS, MAX_TOKENS.name: MAX_TOKENS}
+
+
 def sweepable(name: str) -> Parameter:
     """The catalogue's entry for a parameter that a sweep can vary."""
-    entries = {**PARAMETERS, MAX_TOKENS.name: MAX_TOKENS}
+    entries = sweepables()
     if not isinstance(name, str) or name not in entries:
         raise InputError(f"Can't sweep {name!r}. {suggest(name, entries)}")
     return entries[name]

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from inspect import Parameter, Signature, signature
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -10,7 +11,8 @@ from typing import Any, Self
 from llmlab.errors import InputError
 from llmlab.resources import shipped
 from llmlab.settings.catalogue import MAX_TOKENS, PARAMETERS, suggest
-from llmlab.settings.stored import Exact, read_count, read_stored, resolve, stored_as_written
+from llmlab.settings.stored import DEFAULT, OFF, Exact, read_count, read_stored, resolve, state_of, stored_as_written
+from llmlab.writing import write_text
 
 PLAIN = ("max_tokens", "stop", "seed")
 MAX_FILE_BYTES = 1_000_000
@@ -32,20 +34,24 @@ class Settings:
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, object]) -> Self:
-        """Read stored values. Letter case and underscores in keys don't matter; an absent key is not set."""
+        """Read `stored` values. Letter case and underscores in keys don't matter; an absent key is not set.
+
+        Example:
+            Settings.from_dict({"Temperature": "0.7"})
+        """
         if not isinstance(stored, Mapping):
             raise InputError(f'Settings must be one JSON object, such as {{"temperature": 0.7}}, not {stored!r:.40}.')
-        by_spelling = {_letters(name): name for name in _names()}
+        by_spelling = {_letters(name): name for name in setting_names()}
         values: dict[str, object] = {}
         for key, value in stored.items():
             name = by_spelling.get(_letters(key), str(key))
             if values.setdefault(name, value) is not value:
                 raise InputError(f"{name} is given twice, as {values[name]!r} and as {value!r}. Keep one.")
-        return cls(**dict.fromkeys(_names()) | values)
+        return cls(**dict.fromkeys(setting_names()) | values)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        """Read a JSON file, such as one that `save` wrote."""
+        """Read the JSON file at `path`, such as one that `save` wrote: `Settings.load("settings.json")`."""
         try:
             file = Path(path).expanduser()
             if file.stat().st_size > MAX_FILE_BYTES:
@@ -57,17 +63,18 @@ class Settings:
 
     @classmethod
     def presets(cls) -> list[str]:
+        """The names that `preset` takes: `Settings.presets()`."""
         return sorted(path.stem for path in (shipped("data") / "presets").glob("*.json"))
 
     @classmethod
     def preset(cls, name: str) -> Self:
-        """The settings called `cold`, `neutral` or `creative`."""
+        """The settings whose `name` is cold, neutral or creative: `Settings.preset("cold")`."""
         if name not in cls.presets():
             raise InputError(f"There is no preset {name!r}. {suggest(name, cls.presets())}")
         return cls.load(shipped("data") / "presets" / f"{name}.json")
 
     def to_dict(self) -> dict[str, Any]:
-        """The stored values as JSON data, with those that are not set left out."""
+        """The stored values as JSON data, with those that are not set left out: `settings.to_dict()`."""
         return {
             name: {"exact": value.value} if isinstance(value, Exact) else value
             for name, value in self._values.items()
@@ -75,22 +82,33 @@ class Settings:
         }
 
     def save(self, path: str | PathLike[str]) -> None:
-        text = json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n"
-        try:
-            Path(path).expanduser().write_text(text, encoding="utf-8", errors="backslashreplace")
-        except OSError as error:
-            raise InputError(f"Can't save settings to {path}: {error}") from None
+        """Write them to `path` as JSON: `settings.save("settings.json")`."""
+        write_text(path, json.dumps(self.to_dict(), indent=2, ensure_ascii=False) + "\n", "save settings")
 
     def overridden(self, **written: object) -> "Settings":
-        """A copy with a call's keywords laid over it. Their numbers count as written: a penalty of 0 is 0."""
+        """A copy with keywords laid over it. Their numbers count as `written`: a penalty of 0 is 0.
+
+        Example:
+            settings.overridden(frequency_penalty=0)
+        """
         changes = {
             name: stored_as_written(PARAMETERS[name], value) if name in PARAMETERS else value
             for name, value in written.items()
         }
         return Settings(**self._values | changes)
 
+    def in_words(self) -> "Settings":
+        """The same settings with "off" and "default" in place of the rule's -1 and 0, which an API would misread.
+
+        Example:
+            Settings(top_k=0).in_words()
+        """
+        words = {"disabled": OFF, "default": DEFAULT}
+        states = {name: state_of(entry, self._values.get(name)) for name, entry in PARAMETERS.items()}
+        return Settings(**self._values | {name: words[state] for name, state in states.items() if state in words})
+
     def update(self, other: "Settings") -> None:
-        """Take every value of `other`, in place, so that bound controls follow."""
+        """Take every value of `other`, in place, so that bound controls follow: `settings.update(best.settings)`."""
         for name, value in other._values.items():
             setattr(self, name, value)
 
@@ -99,11 +117,12 @@ class Settings:
         self._observers.append(callback)
 
     def unobserve(self, callback: Callable[[str], None]) -> None:
+        """Stop calling a `callback` that `observe` was given: `settings.unobserve(print)`."""
         self._observers.remove(callback)
 
     def __getattr__(self, name: str) -> Any:
-        if name not in _names():
-            raise AttributeError(f"There is no setting {name!r}. {suggest(name, _names())}")
+        if name not in setting_names():
+            raise AttributeError(f"There is no setting {name!r}. {suggest(name, setting_names())}")
         return self._values.get(name)
 
     def __setattr__(self, name: str, value: object) -> None:
@@ -118,7 +137,7 @@ class Settings:
         return Settings.from_dict, (self.to_dict(),)
 
     def __dir__(self) -> list[str]:
-        return [*super().__dir__(), *_names()]
+        return [*super().__dir__(), *setting_names()]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Settings) and self.to_dict() == other.to_dict()
@@ -131,15 +150,29 @@ class Settings:
         return f"Settings({', '.join(shown)})"
 
 
+def setting_names() -> list[str]:
+    return [*PARAMETERS, *PLAIN]
+
+
+def with_keywords(declared: Signature, names: Iterable[str]) -> Signature:
+    """The signature with these names in place of its `**keywords`, which is what Tab completion reads."""
+    own = [parameter for parameter in declared.parameters.values() if parameter.kind is not Parameter.VAR_KEYWORD]
+    added = [Parameter(name, Parameter.KEYWORD_ONLY, default=None) for name in names if name not in declared.parameters]
+    return declared.replace(parameters=[*own, *added])
+
+
+vars(Settings.__init__)["__signature__"] = with_keywords(signature(Settings.__init__), setting_names())
+
+
 def normalize(stored: Settings | Mapping[str, object]) -> dict[str, Any]:
-    """What each stored value stands for. Every key is there, and None means that nothing is sent."""
+    """What each `stored` value stands for. Every key is there, and None means that nothing is sent.
+
+    Example:
+        normalize(Settings(top_k=0))["top_k"]  # 50
+    """
     settings = stored if isinstance(stored, Settings) else Settings.from_dict(stored)
     numbers = {name: resolve(parameter, getattr(settings, name)) for name, parameter in PARAMETERS.items()}
     return numbers | {name: getattr(settings, name) for name in PLAIN}
-
-
-def _names() -> list[str]:
-    return [*PARAMETERS, *PLAIN]
 
 
 def _letters(key: object) -> str:
@@ -155,8 +188,8 @@ def _without_repeats(pairs: list[tuple[str, object]]) -> dict[str, object]:
 
 
 def _checked(name: str, value: object) -> object:
-    if name not in _names():
-        raise InputError(f"There is no setting {name!r} (given {value!r}). {suggest(name, _names())}")
+    if name not in setting_names():
+        raise InputError(f"There is no setting {name!r} (given {value!r}). {suggest(name, setting_names())}")
     if value is None:
         return None
     if name == "max_tokens":

@@ -27,7 +27,11 @@ State = Literal["not set", "disabled", "default", "custom"]
 
 
 def exact(value: float) -> Exact:
-    """This very number, where the stored-value rule would read it as "default" or "disabled"."""
+    """This very `value`, where the stored-value rule would read it as "default" or "disabled".
+
+    Example:
+        Settings(frequency_penalty=exact(0))
+    """
     return Exact(value)
 
 

@@ -1,4 +1,4 @@
-"""The run store's SQLite file: where it is, its schema, and opening it without harming it."""
+"""The run store's SQLite file: where it is, and opening it without harming it."""
 
 import contextlib
 import os
@@ -8,24 +8,9 @@ from pathlib import Path
 from platformdirs import user_data_path
 
 from llmlab.errors import StoreError
+from llmlab.store.migrations import APPLICATION_ID, MIGRATIONS
 
-APPLICATION_ID = 0x4C4C4D4C  # "LLML"
 BUSY_SECONDS = 60
-
-# Append only: a file's user_version is the number of these that it has had.
-MIGRATIONS = (
-    (
-        # A failure has no key, so that it is never reused. Ids are never reused either, since rows point at them.
-        "CREATE TABLE samples (id INTEGER PRIMARY KEY AUTOINCREMENT, key BLOB, record TEXT NOT NULL)",
-        "CREATE INDEX samples_by_key ON samples (key)",
-        "CREATE TABLE runs (id INTEGER PRIMARY KEY AUTOINCREMENT, created REAL, info TEXT, layout TEXT)",
-        """CREATE TABLE run_rows (run INTEGER, position INTEGER, sample INTEGER, cached INTEGER,
-                                  PRIMARY KEY (run, position)) WITHOUT ROWID""",
-        "CREATE TABLE asks (id INTEGER PRIMARY KEY, record TEXT NOT NULL)",
-        "CREATE TABLE findings (key TEXT PRIMARY KEY, finding TEXT NOT NULL)",
-        f"PRAGMA application_id = {APPLICATION_ID}",
-    ),
-)
 
 
 def default_path() -> Path:
@@ -49,8 +34,7 @@ def open_database(path: Path) -> sqlite3.Connection:
         with database:
             database.execute("BEGIN IMMEDIATE")
             for migration in MIGRATIONS[_version(database) :]:
-                for statement in migration:
-                    database.execute(statement)
+                migration(database)
             database.execute(f"PRAGMA user_version = {len(MIGRATIONS)}")
     return database
 

@@ -3,21 +3,19 @@
 import json
 import sqlite3
 import threading
-import time
 import weakref
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from llmlab.errors import InputError
-from llmlab.protocol import Emit, Notice, RunInfo, ignore
+from llmlab.protocol import Emit, Notice, RowKey, RunInfo, ignore
 from llmlab.protocol.rows import Record
 from llmlab.store.database import default_path, open_database, unusable
 
-Found = dict[int, tuple[int, Record]]  # position in the plan to the sample's id and record
+Found = dict[RowKey, tuple[int, Record]]  # each row's sample: its id and its record
 
 
 class Store:
@@ -35,46 +33,45 @@ class Store:
             if is_new and not self._named_by_user:
                 emit(Notice(f"Prompts and replies are kept in {self.path}. Lab(store=False) keeps nothing."))
 
-    def find(self, keys: Iterable[tuple[int, bytes]]) -> Found:
+    def find(self, keys: Mapping[RowKey, bytes]) -> Found:
         """The newest sample under each key that has one."""
         query = "SELECT id, record FROM samples WHERE key = ? ORDER BY id DESC LIMIT 1"
         with self._transaction() as database:
-            hits = ((position, database.execute(query, (key,)).fetchone()) for position, key in keys)
-            return {position: (hit[0], json.loads(hit[1])) for position, hit in hits if hit}
+            hits = ((row, database.execute(query, (key,)).fetchone()) for row, key in keys.items())
+            return {row: (hit[0], json.loads(hit[1])) for row, hit in hits if hit}
 
     def add_run(self, info: RunInfo, layout: Mapping[str, Any], found: Found) -> int:
         with self._transaction() as database:
-            values = (time.time(), json.dumps(asdict(info)), json.dumps(layout))
-            run = database.execute("INSERT INTO runs (created, info, layout) VALUES (?, ?, ?)", values).lastrowid
-            links = ((run, position, sample) for position, (sample, _) in found.items())
-            database.executemany("INSERT INTO run_rows VALUES (?, ?, ?, 1)", links)
+            values = (json.dumps(info.to_data()), json.dumps(layout))
+            run = database.execute("INSERT INTO runs (info, layout) VALUES (?, ?)", values).lastrowid
+            links = ((run, *row, sample) for row, (sample, _) in found.items())
+            database.executemany("INSERT INTO run_rows VALUES (?, ?, ?, ?, ?, 1)", links)
         return run or 0
 
-    def add_sample(self, run: int, position: int, key: bytes, record: Record) -> None:
+    def add_sample(self, run: int, row: RowKey, key: bytes, record: Record) -> None:
         with self._transaction() as database:
             values = (None if "error" in record else key, json.dumps(record))
             sample = database.execute("INSERT INTO samples (key, record) VALUES (?, ?)", values).lastrowid
-            database.execute("INSERT INTO run_rows VALUES (?, ?, ?, 0)", (run, position, sample))
+            database.execute("INSERT INTO run_rows VALUES (?, ?, ?, ?, ?, 0)", (run, *row, sample))
 
-    def runs(self) -> list[Record]:
-        """Each run's info with its time, its number of rows and its first prompt, oldest first."""
-        query = """SELECT id, created, info, json_extract(layout, '$.prompts.prompt[0]'),
-                          (SELECT count(*) FROM run_rows WHERE run = runs.id) FROM runs ORDER BY id"""
+    def runs(self) -> list[tuple[RunInfo, int, str]]:
+        """Each run's info, its number of rows and its first prompt, oldest first."""
+        query = """SELECT id, info, (SELECT count(*) FROM run_rows WHERE run = runs.id),
+                          json_extract(layout, '$.prompts.prompt[0]') FROM runs ORDER BY id"""
         with self._transaction() as database:
-            return [
-                json.loads(info) | {"id": run, "created": created, "prompt": prompt, "rows": rows}
-                for run, created, info, prompt, rows in database.execute(query)
-            ]
+            return [(_info(run, info), rows, prompt) for run, info, rows, prompt in database.execute(query)]
 
-    def run(self, run: int) -> tuple[RunInfo, dict[str, Any], dict[int, Record]]:
-        """A run's info, its layout and its records by position."""
-        query = "SELECT position, cached, record FROM run_rows JOIN samples ON sample = id WHERE run = ?"
+    def run(self, run: int) -> tuple[RunInfo, dict[str, Any], dict[RowKey, Record]]:
+        """A run's info, its layout and its records."""
+        query = "SELECT prompt, condition, draw, cached, record FROM run_rows JOIN samples ON sample = id WHERE run = ?"
         with self._transaction() as database:
             run = self._known(database, run)
             info, layout = database.execute("SELECT info, layout FROM runs WHERE id = ?", (run,)).fetchone()
-            rows = database.execute(query, (run,))
-            records = {position: json.loads(record) | {"cached": bool(cached)} for position, cached, record in rows}
-            return RunInfo(**json.loads(info) | {"id": run}), json.loads(layout), records
+            records = {
+                (prompt, condition, draw): json.loads(record) | {"cached": bool(cached)}
+                for prompt, condition, draw, cached, record in database.execute(query, (run,))
+            }
+            return _info(run, info), json.loads(layout), records
 
     def delete_run(self, run: int) -> None:
         """Remove a run, with the samples that no other run uses."""
@@ -130,3 +127,7 @@ class Store:
                     yield self._database
             except (sqlite3.Error, OSError, json.JSONDecodeError) as error:
                 raise unusable(self.path, error) from error
+
+
+def _info(run: int, text: str) -> RunInfo:
+    return RunInfo.from_data(json.loads(text) | {"id": run})

@@ -1,17 +1,20 @@
-"""The value to use."""
+"""The value or the variant to use."""
 
+from collections.abc import Mapping
+from copy import deepcopy
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
-from llmlab.analysis.labels import settings_at, value_at
-from llmlab.analysis.notes import caveats
+from llmlab.analysis.notes import notes_about
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.selection import choose
 from llmlab.analysis.summary import require
-from llmlab.protocol import RunInfo
-from llmlab.settings import Settings
-from llmlab.sweeps.display.advice import advice
+from llmlab.protocol import ConditionInfo, Note, RunInfo
+from llmlab.protocol.notes import worded
+from llmlab.settings import OFF, Settings
+from llmlab.sweeps.display.advice import advice, as_code
 from llmlab.sweeps.display.captions import number
 from llmlab.sweeps.display.tables import differences_table
 from llmlab.views.html import render
@@ -19,51 +22,96 @@ from llmlab.views.html import render
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Best:
-    parameter: str
+    """What `run.best` found: the condition that came first, and how sure that is.
+
+    Example:
+        best = run.best("right")
+        best.variant, best.value, best.ties
+        lab.settings = best.settings
+    """
+
     metric: str
-    value: float | str  # a number, or "off"
-    ties: list[float | str]  # the other values that can't be told from it
-    settings: Settings
+    condition: ConditionInfo  # all that made the winning rows
+    ties: list[Any]  # those that can't be told from it: values, variants, or (variant, value) where both vary
     score: float
     interval: tuple[float, float]
     held_out: float  # what to expect of it, since `score` includes a winner's luck; NaN with too few samples
-    differences: pd.DataFrame  # every other value against it
+    differences: pd.DataFrame  # every other condition against it
     headline: str
     reasons: list[str]
-    notes: list[str]
+    notes: list[Note]
+
+    @property
+    def parameter(self) -> str | None:
+        """The swept parameter, if there is one."""
+        return self.condition.parameter
+
+    @property
+    def value(self) -> float | str | None:
+        """Its value: a number, or "off"."""
+        return _value(self.condition)
+
+    @property
+    def variant(self) -> str | None:
+        """The variant's name, if the run has variants."""
+        return self.condition.variant
+
+    @property
+    def settings(self) -> Settings:
+        """Settings that send what the winning rows sent."""
+        return Settings.from_dict(self.condition.settings).in_words()
+
+    @property
+    def kwargs(self) -> dict[str, Any]:
+        """What the winning rows sent besides the model, the messages and the seed, under the provider's own names."""
+        return deepcopy(self.condition.fields)
 
     def __str__(self) -> str:
         return "\n".join([f"{self.headline}.", *self.reasons, *self.notes])
 
     def __repr__(self) -> str:
         scores = f"{self.metric} {number(self.score)}, held out {number(self.held_out)}"
-        return f"<Best {self.parameter}={self.value}: {scores}, ties {self.ties}>"
+        return f"<Best {self.condition.title.replace(' = ', '=')}: {scores}, ties {self.ties}>"
 
     def _repr_html_(self) -> str:
-        table = differences_table(self.differences, self.parameter)
-        return render("sweeps/result", title=self.headline, lines=self.reasons, table=table, notes=self.notes)
+        return best_html(self, {})
 
 
-def best(
-    frame: pd.DataFrame, info: RunInfo, metric: str, *, minimize: bool | None = None, over: str = "samples"
-) -> Best:
-    """The value with the highest mean `metric`, or the lowest for a cost. On a draw, `off` or the neutral one wins."""
-    samples = Samples(frame, info.labels)
-    chosen = require(samples, metric, over)
-    choice = choose(samples, chosen, minimize=minimize, over=over)
-    point = choice.points.loc[choice.label].to_dict()
-    headline, reasons = advice(choice, chosen, info, over=over)
+def best_html(best: Best, fixes: Mapping[str, str]) -> str:
+    return render(
+        "sweeps/result",
+        title=best.headline,
+        lines=best.reasons,
+        code=as_code(best.condition),
+        table=differences_table(best.differences, best.parameter),
+        notes=[worded(note, fixes) for note in best.notes],
+    )
+
+
+def best(samples: Samples, metric: str, *, minimize: bool | None = None, over: str = "samples") -> Best:
+    chosen, info = require(samples, metric, over), samples.info
+    selection = choose(samples, chosen, minimize=minimize, over=over)
+    point = selection.points.iloc[selection.winner]
+    headline, reasons = advice(selection, chosen, info, over=over)
     return Best(
-        parameter=info.parameter,
         metric=metric,
-        value=value_at(info, choice.label),
-        ties=[value_at(info, label) for label in choice.ties],
-        settings=settings_at(info, choice.label),
-        score=point["mean"],
-        interval=(point["low"], point["high"]),
-        held_out=choice.held_out,
-        differences=choice.gaps,
+        condition=info.conditions[selection.winner],
+        ties=[_key(info.conditions[number], info) for number in selection.ties],
+        score=float(point["mean"]),
+        interval=(float(point["low"]), float(point["high"])),
+        held_out=selection.held_out,
+        differences=selection.gaps.reset_index(drop=True),
         headline=headline,
         reasons=reasons,
-        notes=[str(caveat) for caveat in caveats(samples, info) if caveat.brief or caveat.score == metric],
+        notes=notes_about(samples, metric),
     )
+
+
+def _value(condition: ConditionInfo) -> float | str | None:
+    return OFF if condition.parameter and condition.value is None else condition.value
+
+
+def _key(condition: ConditionInfo, info: RunInfo) -> Any:
+    if info.is_plain:
+        return _value(condition)
+    return (condition.variant, _value(condition)) if info.parameter else condition.title

@@ -1,17 +1,20 @@
-"""Refuse a sweep whose curve would mean nothing, and note what could mislead in one that goes ahead."""
+"""Refuse a run whose result would mean nothing, and note what could mislead in one that goes ahead."""
 
 import json
 from collections.abc import Iterator, Mapping
 from dataclasses import asdict
-from itertools import combinations
 from typing import Any
 
+from llmlab.client.client import Client
 from llmlab.client.context import measure
 from llmlab.errors import ContextExceeded, SweepRefused
 from llmlab.probe.trials import probe
-from llmlab.protocol import Emit, Notice, Request
+from llmlab.protocol import Emit, Note, Notice, Request
+from llmlab.protocol.notes import listed
 from llmlab.providers import providers_taking
-from llmlab.settings import MAX_TOKENS, PARAMETERS
+from llmlab.settings import MAX_TOKENS, PARAMETERS, sweepable
+from llmlab.settings.catalogue import greedy_settings
+from llmlab.sweeps.conditions import Condition
 from llmlab.sweeps.plan import Plan
 
 LOW_TEMPERATURE = 0.5
@@ -19,52 +22,102 @@ LOW_TEMPERATURE = 0.5
 
 def refuse_if_meaningless(plan: Plan) -> None:
     """Needs no request: it reads the bodies that would be sent."""
-    for requests in plan.requests_by_kind().values():
-        _require_values_as_labelled(plan, requests)
-        _require_distinct_bodies(plan, requests)
-        _require_room_to_act(plan, requests[0].sent)
+    for condition, request in _first_requests(plan):
+        for name in condition.varied:
+            _require_as_labelled(condition, request, name)
+    for name, variants in _silenced(plan).items():
+        if all(variants.values()):
+            held = next(iter(variants.values()))
+            raise SweepRefused(
+                f"With {held}={PARAMETERS[held].greedy:g} the likeliest token always wins, so {name} can change "
+                f"nothing. Sweep it with {held}={PARAMETERS[held].neutral or 'off'!r}.",
+                name,
+            )
+    refuse_twins(plan, [str(id(condition.client.dispatcher)) for condition in plan.conditions])
 
 
-def notes_before(plan: Plan) -> Iterator[str]:
-    name, first = plan.parameter.name, plan.cell_request(0)
-    if plan.capped:
-        yield f"No max_tokens was set, so replies are capped at {MAX_TOKENS.default:g} tokens."
-    requests = [request for group in plan.requests_by_kind().values() for request in group]
-    for held, reason in {held: why for request in requests for held, why in request.dropped.items()}.items():
-        yield f"{held} was not sent as set: {reason.rstrip('.')}."
-    temperature = first.sent.get("temperature")
-    if plan.parameter.truncates and temperature is not None and temperature < LOW_TEMPERATURE:
-        yield (
-            f"At temperature {temperature:g} the likeliest token nearly always wins, so {name} may do little. "
-            "Try temperature=1."
-        )
-    if first.url and any(name not in request.sent for request in requests):
-        yield f'"off" leaves {name} out of the request, so the server\'s own default applies there.'
+def refuse_twins(plan: Plan, origins: list[str]) -> None:
+    """Conditions that one model can't tell apart would differ by chance alone. `origins` says who answers each."""
+
+    def identity(number: int, fields: Mapping[str, Any]) -> str:
+        condition = plan.conditions[number]
+        asked = [origins[number], condition.client.name, plan.wording_number(number), condition.settings.seed or 0]
+        numbers = {name: float(value) for name, value in fields.items() if type(value) is int}  # 1 is 1.0
+        return json.dumps([*asked, {**fields, **numbers}], sort_keys=True)
+
+    exact: dict[str, Condition] = {}
+    curves: dict[str | None, list[str]] = {}
+    for number, (condition, request) in enumerate(_first_requests(plan)):
+        if (twin := exact.setdefault(identity(number, request.fields), condition)) is not condition:
+            raise SweepRefused(
+                f"{_pair(twin, condition)} would send the same request to {condition.client.name}, so any "
+                "difference between them would be chance. Keep one.",
+                condition.parameter,
+            )
+        curves.setdefault(condition.variant, []).append(identity(number, _acting(request)))
+    seen: dict[tuple[str, ...], str] = {}
+    for variant, curve in curves.items():
+        if variant and (other := seen.setdefault(tuple(curve), variant)) != variant:
+            raise SweepRefused(
+                f"{other} and {variant} both decode greedily, where the likeliest token always wins, so the settings "
+                "that they differ in can change nothing. Compare them at a temperature above 0."
+            )
 
 
-async def confirm_fit(plan: Plan, emit: Emit) -> list[str]:
+def notes_before(plan: Plan) -> Iterator[Note]:
+    if any(condition.settings.max_tokens is None for condition in plan.conditions):
+        yield Note("capped", f"No max_tokens was set, so replies are capped at {MAX_TOKENS.default:g} tokens.")
+    for name, variants in _silenced(plan).items():
+        if greedy := [variant for variant, held in variants.items() if held]:
+            yield Note(
+                "greedy", f"Under {listed(greedy)} the likeliest token always wins, so {name} does nothing there."
+            )
+    for condition, request in _first_requests(plan):
+        for held, reason in request.dropped.items():
+            yield Note("dropped", f"{held} was not sent as set: {reason.rstrip('.')}.")
+        temperature = request.sent.get("temperature")
+        for name in condition.varied:
+            is_cold = "temperature" not in condition.varied and 0 < (temperature or 0) < LOW_TEMPERATURE
+            if sweepable(name).truncates and is_cold:
+                fact = (
+                    f"At temperature {temperature:g} the likeliest token nearly always wins, so {name} may do little."
+                )
+                yield Note("cold", fact, fix="Try temperature=1.")
+            if not condition.client.target.local and name not in request.sent:
+                fact = f'"off" leaves {name} out of the request, so the server\'s own default applies there.'
+                yield Note("server default", fact)
+
+
+async def confirm_fit(plan: Plan, emit: Emit) -> list[Note]:
     """Refuse a prompt that is known not to fit the context. An estimate only gives a note."""
-    count = len(plan.points)
-    longest = max(range(count), key=lambda point: plan.points[point].settings.max_tokens)
-    for number, case in enumerate(plan.cases):
-        fit = await measure(plan.client, plan.cell_request(number * count + longest), emit)
-        if fit is None:
-            break
-        if fit.overflows and fit.exact:
-            raise ContextExceeded(f"Prompt {case.id} does not fit. {fit} Shorten it or lower max_tokens.")
-        if fit.overflows:
-            return [f"Prompt {case.id}, and perhaps others, may not fit. {fit} The server may refuse it or cut it."]
-    return []
+    by_length = sorted(range(len(plan.conditions)), key=lambda n: plan.unseeded(0, n).sent.get("max_tokens", 0))
+    longest = {plan.conditions[number].variant: number for number in by_length}
+    notes = []
+    for number in longest.values():
+        for prompt, prompt_id in enumerate(plan.prompts.ids):
+            fit = await measure(plan.conditions[number].client, plan.unseeded(prompt, number), emit)
+            if fit is None:
+                break
+            if fit.overflows and fit.exact:
+                raise ContextExceeded(f"Prompt {prompt_id} does not fit. {fit} Shorten it or lower max_tokens.")
+            if fit.overflows:
+                fact = f"A prompt may not fit. {fit} The server may refuse it or cut it."
+                notes.append(Note("overlong", fact, quote=f"The first is prompt {prompt_id}."))
+                break
+    return notes
 
 
-async def confirm_honoured(plan: Plan, place: str, emit: Emit, *, check: bool, stored_will_do: bool) -> list[str]:
+async def confirm_honoured(
+    client: Client, name: str, origin: str, emit: Emit, *, check: bool, stored_will_do: bool
+) -> list[Note]:
     """Probe a field that this kind of server may accept and ignore, once per server. Gives notes, or refuses."""
-    client, name = plan.client, plan.parameter.name
     if name not in client.target.profile.unverified:
         return []
     if not check:
-        return [f"Servers of this kind may accept {name} and ignore it, and this one was not checked."]
-    key = json.dumps([place, client.target.profile.name, client.target.model, client.target.extra_body, name])
+        return [
+            Note("unchecked", f"Servers of this kind may accept {name} and ignore it, and this one was not checked.")
+        ]
+    key = json.dumps([origin, client.target.profile.name, client.target.model, client.target.extra_body, name])
     finding = client.known.findings.get(key)
     if finding is None and stored_will_do and client.store:
         finding = client.store.finding(key)
@@ -77,54 +130,68 @@ async def confirm_honoured(plan: Plan, place: str, emit: Emit, *, check: bool, s
     if finding["verdict"] in ("ignored", "rejected"):
         raise SweepRefused(
             f"The server {finding['verdict']} {name} when probed through the {client.target.profile.name} profile: "
-            f"{evidence}. Its own profile may know another name for it. {_takers(plan)} "
-            "check=False sweeps without this probe."
+            f"{evidence}. Its own profile may know another name for it. {_takers(client, name)} "
+            "check=False sweeps without this probe.",
+            name,
         )
     if finding["verdict"] == "inconclusive":
-        return [f"A probe could not tell whether the server honours {name}: {evidence}."]
+        fact = f"A probe could not tell whether the server honours {name}."
+        return [Note("inconclusive probe", fact, quote=f"What it saw: {evidence}.")]
     return []
 
 
-def _require_values_as_labelled(plan: Plan, requests: list[Request]) -> None:
-    parameter = plan.parameter
-    for point, request in zip(plan.points, requests, strict=True):
-        step = next(step for step in request.steps if step.parameter == parameter.name)
-        if point.value is None:
-            # Some servers are told "off" with the neutral value, or with a number outside the parameter's range.
-            as_labelled = step.sent in (None, parameter.neutral) or not parameter.accepts(step.sent)
-        else:
-            as_labelled = step.sent == point.value
-        if not as_labelled:
-            fate = "would not be sent" if step.sent is None else f"would be sent as {step.sent}"
-            advice = _takers(plan) if step.sent is None else "Leave that value out."
-            raise SweepRefused(
-                f"{parameter.name}={point.label} {fate} to {plan.client.name}: {step.reason.rstrip('.')}. {advice}"
-            )
+def _first_requests(plan: Plan) -> Iterator[tuple[Condition, Request]]:
+    """Settings are sent alike for every prompt, so the first stands for all."""
+    return ((condition, plan.unseeded(0, number)) for number, condition in enumerate(plan.conditions))
 
 
-def _require_distinct_bodies(plan: Plan, requests: list[Request]) -> None:
-    for (first, one), (second, other) in combinations(zip(plan.points, requests, strict=True), 2):
-        if one.body == other.body:
-            raise SweepRefused(
-                f"The {plan.parameter.name} values {first.label} and {second.label} would send the same request to "
-                f"{plan.client.name}, so any difference between them would be chance. Keep one."
-            )
+def _require_as_labelled(condition: Condition, request: Request, name: str) -> None:
+    parameter, value = sweepable(name), condition.value(name)
+    step = next(step for step in request.steps if step.parameter == name)
+    if value is None:
+        # Some servers are told "off" with the neutral value, or with a number outside the parameter's range.
+        as_labelled = (
+            parameter is MAX_TOKENS or step.sent in (None, parameter.neutral) or not parameter.accepts(step.sent)
+        )
+    else:
+        as_labelled = step.sent == value
+    if not as_labelled:
+        fate = "would not be sent" if step.sent is None else f"would be sent as {step.sent}"
+        advice = _takers(condition.client, name) if step.sent is None else "Leave that value out."
+        raise SweepRefused(
+            f"{name}={condition.label(name)} {fate} to {condition.client.name}: {step.reason.rstrip('.')}. {advice}",
+            name,
+        )
 
 
-def _require_room_to_act(plan: Plan, sent: Mapping[str, Any]) -> None:
-    """Greedy decoding leaves temperature and truncation nothing to change."""
-    name = plan.parameter.name
-    if not (plan.parameter.truncates or name == "temperature"):
-        return
-    for held, greedy in (("temperature", 0), ("top_k", 1), ("min_p", 1)):
-        if held != name and sent.get(held) == greedy:
-            freed = PARAMETERS[held].neutral or "off"
-            raise SweepRefused(
-                f"With {held}={greedy} the likeliest token always wins, so {name} can change nothing. "
-                f"Sweep it with {held}={freed!r}."
-            )
+def _silenced(plan: Plan) -> dict[str, dict[str, str]]:
+    """For each swept parameter and each variant: the setting that makes its decoding greedy, or ""."""
+    found: dict[str, dict[str, str]] = {}
+    for condition, request in _first_requests(plan):
+        if (name := condition.parameter) and name in _idle_when_greedy():
+            held = next((other for other in greedy_settings(request.sent) if other != name), "")
+            found.setdefault(name, {})[condition.variant or ""] = held
+    return found
 
 
-def _takers(plan: Plan) -> str:
-    others = [name for name in providers_taking(plan.parameter.name) if name != plan.client.target.profile.name]
+def _idle_when_greedy() -> list[str]:
+    return [name for name, entry in PARAMETERS.items() if entry.truncates or entry.greedy is not None]
+
+
+def _acting(request: Request) -> dict[str, Any]:
+    """The fields that can change the reply."""
+    if not greedy_settings(request.sent):
+        return request.fields
+    idle = [step.field for step in request.steps if step.parameter in _idle_when_greedy()]
+    return {name: value for name, value in request.fields.items() if name not in idle} | {"greedy": True}
+
+
+def _pair(one: Condition, other: Condition) -> str:
+    if one.variant == other.variant and (name := one.parameter) and name == other.parameter:
+        return f"The {name} values {one.label(name)} and {other.label(name)}"
+    return " and ".join(str(condition.variant or condition.parameter) for condition in (one, other))
+
+
+def _takers(client: Client, name: str) -> str:
+    others = [provider for provider in providers_taking(name) if provider != client.target.profile.name]
     return f"These providers take it: {', '.join(others)}."

@@ -1,4 +1,4 @@
-"""Records to frames: a sweep's rows, the history of single asks, and the list of runs."""
+"""Records to frames: a run's rows, the history of single asks, and the list of runs."""
 
 import json
 from collections.abc import Mapping, Sequence
@@ -9,70 +9,77 @@ import numpy as np
 import pandas as pd
 
 from llmlab.files.plain_columns import DtypeName, as_json, dtype_name, plain_values, typed_column
-from llmlab.protocol import COLUMNS, RunInfo
-from llmlab.protocol.rows import Record
+from llmlab.protocol import COLUMNS, RowKey, RunInfo
+from llmlab.protocol.rows import Record, free_name
 from llmlab.store.store import Store
 
-SWEEP_ONLY = ("prompt_id", "parameter", "value", "label", "sample_id", "cached")
+_RUN_ONLY = ("variant", "prompt_id", "parameter", "value", "label", "condition_id", "sample_id", "cached")
+_OF_PROMPT = ("prompt", "prompt_kind", "system", "prompt_id")
+_OF_CONDITION = ("provider", "model", "variant", "parameter", "value", "label", "fallback_for")
 
 
 @dataclass(frozen=True)
 class Layout:
-    """What a row takes from its position in the plan, kept once and not on every record."""
+    """What a row takes from its prompt, kept once and not on every record."""
 
-    prompts: pd.DataFrame
-    values: list[float | None]
-    accounts: dict[str, list[dict[str, Any]]]  # by kind of prompt, then by value: what was sent and dropped
-    fallback_for: str | None
+    prompts: pd.DataFrame  # in one wording after another
+    starts: list[int]  # for each condition, the line at which its wording starts
 
     def to_data(self) -> dict[str, Any]:
         cells, dtypes = {}, {}
         for name in self.prompts:
             cells[name], dtypes[name] = _storable(self.prompts[name])
-        return vars(self) | {"prompts": cells, "dtypes": dtypes}
+        return {"prompts": cells, "dtypes": dtypes, "starts": self.starts}
 
     @classmethod
     def from_data(cls, data: Mapping[str, Any]) -> Self:
         columns = {name: typed_column(name, data["prompts"][name], dtype) for name, dtype in data["dtypes"].items()}
-        return cls(pd.DataFrame(columns), data["values"], data["accounts"], data["fallback_for"])
+        # A later llmlab may have taken the name of a user's column for one of its own.
+        names = {name: free_name(name, columns) for name in columns if name not in _OF_PROMPT}
+        return cls(pd.DataFrame(columns).rename(columns=names), data["starts"])
 
 
-def sweep_frame(info: RunInfo, layout: Layout, records: Mapping[int, Record]) -> pd.DataFrame:
-    """The finished rows, in plan order."""
-    positions = sorted(records)
-    cells, samples = np.divmod(np.array(positions, dtype=int), info.samples)
-    cases, points = np.divmod(cells, len(info.labels))
-    prompts = layout.prompts.iloc[cases].reset_index(drop=True)
-    accounts = [layout.accounts[kind][point] for kind, point in zip(prompts["prompt_kind"], points, strict=True)]
+def run_frame(info: RunInfo, layout: Layout, records: Mapping[RowKey, Record]) -> pd.DataFrame:
+    """The finished rows: by prompt, then condition, then sample."""
+    rows = sorted(records)
+    prompt, condition, sample = np.array(rows, dtype=int).reshape(-1, 3).T
+    prompts = layout.prompts.iloc[np.array(layout.starts)[condition] + prompt].reset_index(drop=True)
+    conditions = [info.conditions[number] for number in condition]
     known = {
-        "provider": info.provider,
-        "model": info.model,
-        "parameter": info.parameter,
-        "fallback_for": layout.fallback_for,
-        "value": np.array(layout.values, dtype=float)[points],
-        "label": np.array(info.labels, dtype=object)[points],
-        "sample_id": samples,
-        "cached": [records[position].get("cached", False) for position in positions],
-        "sent": [dict(account["sent"]) for account in accounts],
-        "dropped": [dict(account["dropped"]) for account in accounts],
-    } | {name: prompts[name] for name in prompts if name in COLUMNS}
-    frame = _typed([records[position] for position in positions], list(COLUMNS), known)
-    return pd.concat([frame, prompts.drop(columns=list(COLUMNS), errors="ignore")], axis=1)
+        **{name: [getattr(one, name) for one in conditions] for name in _OF_CONDITION},
+        **{name: prompts[name] for name in _OF_PROMPT},
+        "condition_id": condition,
+        "sample_id": sample,
+        "cached": [records[row].get("cached", False) for row in rows],
+        "sent": [dict(one.sent) for one in conditions],
+        "dropped": [dict(one.dropped) for one in conditions],
+    }
+    frame = _typed([records[row] for row in rows], list(COLUMNS), known)
+    return pd.concat([frame, prompts.drop(columns=list(_OF_PROMPT))], axis=1)
 
 
 def stored_run(store: Store, run: int) -> tuple[pd.DataFrame, RunInfo]:
     info, layout, records = store.run(run)
-    return sweep_frame(info, Layout.from_data(layout), records), info
+    return run_frame(info, Layout.from_data(layout), records), info
 
 
 def history_frame(records: Sequence[Record]) -> pd.DataFrame:
-    return _typed(records, [name for name in COLUMNS if name not in SWEEP_ONLY], {})
+    return _typed(records, [name for name in COLUMNS if name not in _RUN_ONLY], {})
 
 
-def runs_frame(runs: Sequence[Record]) -> pd.DataFrame:
-    columns = ["id", "created", "provider", "model", "parameter", "labels", "rows", "planned", "prompt"]
-    frame = pd.DataFrame(runs, columns=columns).rename(columns={"labels": "values"}).set_index("id")
-    return frame.assign(created=_times(frame["created"]).dt.floor("s"))
+def runs_frame(runs: Sequence[tuple[RunInfo, int, str]]) -> pd.DataFrame:
+    """From each run's info, its number of rows and its first prompt."""
+    columns = ["id", "created", "name", "provider", "model", "parameter", "values", "variants", "rows", "planned"]
+
+    def line(info: RunInfo, rows: int, prompt: str) -> list[Any]:
+        def distinct(name: str) -> list[str]:
+            return list(dict.fromkeys(filter(None, (getattr(condition, name) for condition in info.conditions))))
+
+        named = [", ".join(distinct(name)) for name in ("provider", "model", "parameter")]
+        return [info.id, info.created, info.name, *named, distinct("label"), info.variants, rows, info.planned, prompt]
+
+    frame = pd.DataFrame([line(*run) for run in runs], columns=[*columns, "prompt"]).set_index("id")
+    return frame.assign(created=pd.to_datetime(frame["created"], utc=True))
 
 
 def _storable(column: "pd.Series[Any]") -> tuple[list[Any], DtypeName]:

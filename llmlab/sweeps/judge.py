@@ -31,7 +31,16 @@ class Judge:
 
 
 def judge(lab: HasClient, rubric: str, *, max_tokens: int = 256) -> Judge:
-    """A scorer that asks `lab`'s model a yes-or-no question: `run.score(polite=judge(lab, "Is it polite?"))`."""
+    """A scorer that has a model answer a yes-or-no question about each reply. Its scores are marked model-labelled.
+
+    Args:
+        lab: Whose model judges, and whose store and budget it uses.
+        rubric: The question.
+        max_tokens: For each verdict. A reasoning model may need more.
+
+    Example:
+        run.score(polite=judge(lab, "Is the reply polite?"))
+    """
     if not hasattr(lab, "client") or not isinstance(rubric, str) or not rubric.strip():
         raise InputError('judge takes a Lab and a yes-or-no question, as in judge(lab, "Is the reply polite?").')
     return Judge(lab.client, rubric, max_tokens)

@@ -1,167 +1,139 @@
-"""What a sweep will send: every prompt, at every value, a number of times."""
+"""What a run will send: every prompt, under every condition, a number of times."""
 
 import hashlib
 import json
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from datetime import UTC, datetime
 
 from llmlab.client.client import Client
 from llmlab.errors import InputError
-from llmlab.protocol import Options, Request, RunInfo
-from llmlab.providers import in_range
-from llmlab.settings import MAX_TOKENS, OFF, Parameter, Settings, label_of, normalize, stored_as_written, sweepable
+from llmlab.protocol import ConditionInfo, Note, Request, RowKey, RunInfo
 from llmlab.settings.stored import read_count
-from llmlab.sweeps.cases import Prompts, cases_of
+from llmlab.sweeps.conditions import Condition
 from llmlab.sweeps.frames import Layout
+from llmlab.sweeps.prompts import PromptTable
 
 MAX_ROWS = 1_000_000
-MAX_VALUES = 200
 
 
 @dataclass(frozen=True)
 class Design:
-    """A sweep as the user asked for it."""
+    """A run as the user asked for it."""
 
-    prompts: Prompts
-    parameter: str
-    values: Iterable[object] | None
+    prompts: PromptTable
+    base: Condition  # the call before anything is varied. Its Lab's store and budget hold for the whole run
+    conditions: list[Condition]
     samples: int
-    settings: Settings
-    options: Options
-
-
-@dataclass(frozen=True)
-class Point:
-    """One value of the swept parameter."""
-
-    label: str
-    value: float | None
-    settings: Settings
+    name: str | None = None
+    factor: str | None = None
+    notes: tuple[Note, ...] = ()
 
 
 class Plan:
-    """A design laid out for one model. A position numbers a row: by prompt, then value, then sample."""
+    """A design whose models are decided."""
 
-    def __init__(self, client: Client, design: Design) -> None:
-        self.client = client
-        self.parameter = sweepable(design.parameter)
-        self.settings = design.settings
-        self.options = design.options
-        self.seed: int = design.settings.seed or 0
+    def __init__(self, design: Design) -> None:
+        self.design, self.conditions, self.prompts = design, design.conditions, design.prompts
         self.samples = read_count("samples", design.samples)
-        self.capped = design.settings.max_tokens is None and self.parameter is not MAX_TOKENS
-        base = design.settings.overridden(max_tokens=design.settings.max_tokens or MAX_TOKENS.default)
-        self.points = [self._point(base, value) for value in self._values(design.values)]
-        self.cases, self._prompt_columns = cases_of(design.prompts, design.options.system)
-        self.size = len(self.cases) * len(self.points) * self.samples
+        if not isinstance(design.name, str | None):
+            raise InputError(f"name can't be {design.name!r:.60}: it must be text.")
+        self.size = len(self.prompts) * len(self.conditions) * self.samples
         if self.size > MAX_ROWS:
             raise InputError(
-                f"{len(self.cases):,} prompts x {len(self.points)} values x {self.samples:,} samples make "
-                f"{self.size:,} rows, and a sweep may have {MAX_ROWS:,}. Split it into several."
+                f"{len(self.prompts):,} prompts x {len(self.conditions)} conditions x {self.samples:,} samples make "
+                f"{self.size:,} rows, and a run may have {MAX_ROWS:,}. Split it into several."
             )
-        self._requests: dict[int, Request] = {}
+        wordings = dict.fromkeys(condition.wording for condition in self.conditions)
+        self._worded = {wording: self.prompts.worded(wording) for wording in wordings}
+        texts = list(self._worded.values())
+        self._wording_numbers = {wording: texts.index(worded) for wording, worded in self._worded.items()}
+        self._identities = self.prompts.identities(design.base.wording)
+        self._seeds = [condition.settings.seed or 0 for condition in self.conditions]
+        self._requests: dict[tuple[int, int], Request] = {}
 
-    @property
-    def cells(self) -> range:
-        """A cell is a prompt at a value."""
-        return range(len(self.cases) * len(self.points))
+    def rows(self) -> Iterator[RowKey]:
+        """Sample by sample across all conditions, so that drift or an early stop can't pass for an effect."""
+        for sample in range(self.samples):
+            for prompt in range(len(self.prompts)):
+                for condition in range(len(self.conditions)):
+                    yield prompt, condition, sample
 
-    def sending_order(self) -> Iterator[int]:
-        """Sample by sample across all values, so that drift or an early stop can't pass for an effect."""
-        return (cell * self.samples + sample for sample in range(self.samples) for cell in self.cells)
+    def client(self, row: RowKey) -> Client:
+        return self.conditions[row[1]].client
 
-    def cell_request(self, cell: int) -> Request:
-        if cell not in self._requests:
-            number, place = divmod(cell, len(self.points))
-            case, point = self.cases[number], self.points[place]
-            request = self.client.request(case.prompt, point.settings, replace(self.options, system=case.system))
+    def unseeded(self, prompt: int, condition: int) -> Request:
+        """The request that the samples of one prompt under one condition share."""
+        if (prompt, condition) not in self._requests:
+            under = self.conditions[condition]
+            request = under.request(self._worded[under.wording][prompt])
             # The trace is most of a request's memory, and it is the same for every prompt.
-            self._requests[cell] = replace(request, steps=self.cell_request(place).steps) if number else request
-        return self._requests[cell]
+            shared = replace(request, steps=self.unseeded(0, condition).steps) if prompt else request
+            self._requests[prompt, condition] = shared
+        return self._requests[prompt, condition]
 
-    def request(self, position: int) -> Request:
-        return self.cell_request(position // self.samples).with_seed(self._seed(position))
+    def wording_number(self, condition: int) -> int:
+        """Conditions that send the same prompts have the same number, however they came to word them."""
+        return self._wording_numbers[self.conditions[condition].wording]
 
-    def keys(self, place: str) -> Iterator[bytes]:
-        """Each position's key in the store: where it goes, the exact body, and which sample it is."""
-        for cell in self.cells:
-            request = self.cell_request(cell)
-            body = json.dumps([place, request.url, request.with_seed(0).body])
-            digest = hashlib.sha256(body.encode()).hexdigest()
-            for sample in range(self.samples):
-                # The seed counts even where it isn't sent, so that a new seed draws anew.
-                seed = self._seed(cell * self.samples + sample)
-                yield hashlib.sha256(f"{digest} {seed} {sample}".encode()).digest()[:16]
+    def request(self, row: RowKey) -> Request:
+        return self.unseeded(*row[:2]).with_seed(self._seed(row))
 
-    def requests_by_kind(self) -> dict[str, list[Request]]:
-        """A request at each value for each kind of prompt, since raw text goes to another endpoint."""
-        firsts = self._prompt_columns["prompt_kind"].drop_duplicates()
-        count = len(self.points)
-        return {
-            kind: [self.cell_request(case * count + point) for point in range(count)]
-            for case, kind in zip(firsts.index, firsts, strict=True)
-        }
+    def keys(self, origins: list[str]) -> Iterator[tuple[RowKey, bytes]]:
+        """Each row's key in the store: who answers its condition, the exact body, and which sample it is."""
+        for prompt in range(len(self.prompts)):
+            for condition, origin in enumerate(origins):
+                request = self.unseeded(prompt, condition)
+                body = json.dumps([origin, request.url, request.with_seed(0).body])
+                digest = hashlib.sha256(body.encode()).hexdigest()
+                for sample in range(self.samples):
+                    row = prompt, condition, sample
+                    # The seed counts even where it isn't sent, so that a new seed draws anew.
+                    yield row, hashlib.sha256(f"{digest} {self._seed(row)} {sample}".encode()).digest()[:16]
 
     def layout(self) -> Layout:
-        accounts = {
-            kind: [{"sent": _but_seed(request.sent), "dropped": request.dropped} for request in requests]
-            for kind, requests in self.requests_by_kind().items()
-        }
-        values = [point.value for point in self.points]
-        return Layout(self._prompt_columns, values, accounts, self.client.fallback_for)
+        starts = [self.wording_number(condition) * len(self.prompts) for condition in range(len(self.conditions))]
+        return Layout(self.prompts.columns(self._worded), starts)
 
-    def info(self, notes: list[str]) -> RunInfo:
-        # A provider may change another field at one value, as Mistral's top_p at temperature 0. That isn't held.
-        sent = [_but_seed(self.cell_request(point).sent) for point in range(len(self.points))]
-        held = {name: value for name, value in sent[-1].items() if all(other.get(name) == value for other in sent)}
-        held.pop(self.parameter.name, None)
-        options = {name: getattr(self.options, name) for name in ("tools", "tool_choice", "response_format")}
+    def info(self, notes: list[Note]) -> RunInfo:
         return RunInfo(
-            provider=self.client.target.profile.name,
-            model=self.client.target.model,
-            parameter=self.parameter.name,
-            labels=[point.label for point in self.points],
+            conditions=[self._condition_info(number) for number in range(len(self.conditions))],
             samples=self.samples,
-            planned=self.size,
-            seed=self.seed,
-            settings=self.settings.overridden(seed=None).to_dict(),
-            held=held,
-            options={name: option for name, option in options.items() if option is not None},
-            notes=notes,
-            order=getattr(self.client.dispatcher.backend, "order", None),
+            seed=self.design.base.settings.seed or 0,
+            name=self.design.name,
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+            source=self.prompts.source,
+            factor=self.design.factor,
+            notes=[*self.design.notes, *notes],
         )
 
-    def _values(self, given: Iterable[object] | None) -> list[object]:
-        if given is None:
-            return list(default_grid(self.client, self.parameter))
-        if isinstance(given, str) or not isinstance(given, Iterable):
-            raise InputError(f"The values must be a list, such as {list(self.parameter.grid[:3])}, not {given!r}.")
-        values = [value for value, _ in zip(given, range(MAX_VALUES + 1), strict=False)]
-        if not 1 <= len(values) <= MAX_VALUES:
-            raise InputError(f"A sweep takes from 1 to {MAX_VALUES} values. Give none for the default grid.")
-        return values
+    def _condition_info(self, number: int) -> ConditionInfo:
+        condition, request, factor = self.conditions[number], self.unseeded(0, number), self.design.factor
+        client, parameter = condition.client, condition.parameter
+        options = {name: getattr(condition.options, name) for name in ("tools", "tool_choice", "response_format")}
+        return ConditionInfo(
+            provider=request.provider,
+            model=request.model,
+            planned=len(self.prompts) * self.samples,
+            variant=condition.variant,
+            level=condition.value(factor) if factor else None,
+            parameter=parameter,
+            label=condition.label(parameter) if parameter else None,
+            value=condition.value(parameter) if parameter else None,
+            settings=condition.settings.overridden(seed=None).to_dict(),
+            sent={name: value for name, value in request.sent.items() if name != "seed"},
+            dropped=request.dropped,
+            fields=request.fields,
+            options={name: option for name, option in options.items() if option is not None},
+            extra_body=client.target.extra_body or {},
+            system=condition.wording.system,
+            template=condition.wording.template or self.prompts.source.get("template"),
+            order=getattr(client.dispatcher.backend, "order", None),
+            fallback_for=client.fallback_for,
+        )
 
-    def _point(self, base: Settings, value: object) -> Point:
-        stored = stored_as_written(self.parameter, OFF if value is None else value)
-        settings = base.overridden(**{self.parameter.name: stored})
-        number = normalize(settings)[self.parameter.name]
-        if number is None and self.parameter is MAX_TOKENS:
-            raise InputError("A sweep's replies always have a cap, so max_tokens can't be off. Give a large number.")
-        return Point(label_of(self.parameter, stored), number, settings)
-
-    def _seed(self, position: int) -> int:
-        """The same at every value, so that comparisons are paired."""
-        case = self.cases[position // self.samples // len(self.points)]
-        digest = hashlib.sha256(f"{self.seed} {position % self.samples} {case.identity}".encode()).digest()
+    def _seed(self, row: RowKey) -> int:
+        """The same under every condition, so that comparisons are paired."""
+        prompt, condition, sample = row
+        digest = hashlib.sha256(f"{self._seeds[condition]} {sample} {self._identities[prompt]}".encode()).digest()
         return int.from_bytes(digest[:4]) >> 1
-
-
-def default_grid(client: Client, parameter: Parameter) -> list[float]:
-    """The catalogue's grid, cut to the provider's range. If none of it fits, the sweep's checks say why."""
-    fitting = [value for value in parameter.grid if in_range(client.target, parameter.name, value)]
-    return fitting or list(parameter.grid)
-
-
-def _but_seed(sent: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in sent.items() if name != "seed"}

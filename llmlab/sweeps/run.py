@@ -1,4 +1,4 @@
-"""A sweep's result."""
+"""The result of a sweep or a comparison."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -12,8 +12,10 @@ import pandas as pd
 from llmlab.analysis.differences import differences
 from llmlab.analysis.intervals import Over
 from llmlab.analysis.notes import notes_on
+from llmlab.analysis.rules import rule_of
+from llmlab.analysis.samples import Samples
 from llmlab.analysis.scoring import apply_scorers
-from llmlab.analysis.summary import summarize
+from llmlab.analysis.summary import summary_by, summary_of
 from llmlab.client.client import Client
 from llmlab.client.jobs import Job
 from llmlab.errors import InputError
@@ -21,90 +23,235 @@ from llmlab.explorer.branches import Branches
 from llmlab.explorer.branching import branches
 from llmlab.explorer.inspection import token_statistics
 from llmlab.files.row_files import load_rows, save_rows
-from llmlab.protocol import RunInfo
+from llmlab.protocol import Note, RunInfo, ScoreInfo
+from llmlab.sweeps.best import Best, best
+from llmlab.sweeps.display.grid import output_grid
+from llmlab.sweeps.display.overview import overview_html
+from llmlab.sweeps.display.provenance import what_varies
 from llmlab.sweeps.judge import Judge
+from llmlab.sweeps.subsets import subset
 from llmlab.views.console import watch
 from llmlab.views.html import Html
+from llmlab.writing import write_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from llmlab.sweeps.best import Best
-
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """`frame` has a row per sample. Methods that add columns return a new Run."""
+    """Replies to some prompts under some conditions. Its methods return new Runs, and leave this one as it is.
+
+    Attributes:
+        frame: A plain DataFrame with a row per sample.
+        info: All that made the rows: the conditions, the prompts' file, the scoring rules, the name and the date.
+
+    Example:
+        run = lab.sweep("Name a fish.", "temperature", [0, 1, 2], max_tokens=8)
+        run.summary()
+    """
 
     frame: pd.DataFrame
     info: RunInfo
-    client: Client | None = None
+    clients: tuple[Client, ...] = ()  # the models that wrote it, where they are at hand
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        """Read a run that `save` wrote as JSON Lines or Parquet."""
+        """Read what `save` wrote to `path` as JSON Lines or Parquet: `Run.load("rows.parquet")`."""
         return cls(*load_rows(path))
 
     @property
-    def notes(self) -> list[str]:
-        """What could mislead in these rows."""
-        return notes_on(self.frame, self.info)
+    def name(self) -> str:
+        """The `name=` that it was given, or else its models."""
+        return self.info.name or ", ".join(self.info.models)
+
+    @property
+    def notes(self) -> list[Note]:
+        """What could mislead in these rows. Each note is a sentence, and has a `kind`."""
+        return notes_on(Samples(self.frame, self.info))
 
     def score(self, **scorers: Any) -> Self:
-        """Add a column per scorer: `run.score(right=matches("contains"), short=lambda row: len(row.text) < 200)`."""
-        frame, notes = apply_scorers(self.frame, scorers)
-        judged = [name for name in self.info.model_labelled if name not in scorers]
-        outdated = tuple(f"The scorer {name} raised" for name in scorers)
-        info = replace(
-            self.info,
-            notes=[note for note in self.info.notes if not note.startswith(outdated)] + notes,
-            scores=list(dict.fromkeys([*self.info.scores, *scorers])),
-            model_labelled=judged + [name for name, scorer in scorers.items() if isinstance(scorer, Judge)],
-        )
-        return replace(self, frame=frame, info=info)
+        """A Run with a new column for each scorer. Its name then works wherever a metric's does.
+
+        Args:
+            scorers: By name: `matches(...)`, `valid_json(...)`, `judge(...)`, or any function of a row that returns
+                True, False, a number, or None for no score.
+
+        Example:
+            run = run.score(right=matches("contains"), short=lambda row: len(row.text) < 200)
+        """
+        frame, notes = apply_scorers(Samples(self.frame, self.info), scorers)
+        scorings = {name: ScoreInfo(rule_of(scorer), isinstance(scorer, Judge)) for name, scorer in scorers.items()}
+        notes = [note for note in self.info.notes if note.score not in scorers] + notes
+        return replace(self, frame=frame, info=replace(self.info, notes=notes, scorings=self.info.scorings | scorings))
+
+    def query(self, expr: str, **options: Any) -> Self:
+        """A Run of the rows for which `expr` holds.
+
+        Args:
+            expr: As for `DataFrame.query`, with `@name` for your variables.
+            options: Passed on to it.
+
+        Example:
+            run.query("topic == 'billing' and value < 1").plot("right")
+        """
+        try:
+            frame = self.frame.query(expr, level=options.pop("level", 0) + 1, **options)
+        except (NameError, SyntaxError, TypeError, ValueError, KeyError) as error:
+            columns = ", ".join(self.frame.columns)
+            raise InputError(f"Can't query {expr!r}: {error}. The columns are: {columns}.") from None
+        if frame.empty:
+            raise InputError(f"No row has {expr}.")
+        return type(self)(*subset(self.frame, self.info, frame, expr), self.clients)
 
     def inspect(self) -> Self:
-        """Add each row's mean `entropy` and `kept` set size, by running its tokens through the local model again."""
-        if self.client is None:
-            raise InputError(f"inspect() needs the model. Open the run with Lab({self.name!r}).open_run(...).")
-        statistics = watch(Job(partial(token_statistics, self.client, self.frame, self.info)))
+        """A Run with each row's mean `entropy` and `kept` set size, from running its tokens through the model again.
+
+        Example:
+            run.inspect().plot("kept")
+        """
+        if not self.clients:
+            raise InputError(
+                f"inspect() needs the model. Open the run with Lab({self.info.models[0]!r}).open_run(...)."
+            )
+        statistics = watch(Job(partial(token_statistics, self.clients, self.frame, self.info)))
         return replace(self, frame=self.frame.assign(**{name: statistics[name] for name in statistics.columns}))
 
     def branches(self, prompt_id: str | None = None, sample_id: int = 0) -> Branches:
-        """For one seed, where each value's text leaves its neighbour's, and the two tokens that competed there."""
-        return Branches(watch(Job(lambda _: branches(self.client, self.frame, self.info, prompt_id, sample_id))))
+        """Where each condition's text leaves its neighbour's, and the two tokens that competed there.
 
-    def summary(self, metrics: str | Sequence[str] | None = None, *, over: Over = "samples") -> pd.DataFrame:
-        """A row per value: each metric with its 95% interval, and n."""
-        return summarize(self.frame, metrics, scores=self.info.scores, over=over)
+        Args:
+            prompt_id: By default the first prompt.
+            sample_id: Which of its seeds.
+
+        Example:
+            run.branches(sample_id=2)
+        """
+        return Branches(watch(Job(lambda _: branches(self.clients, self.frame, self.info, prompt_id, sample_id))))
+
+    def summary(
+        self,
+        metrics: str | Sequence[str] | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        over: Over = "samples",
+    ) -> pd.DataFrame:
+        """A row per condition: each metric with its 95% interval, and n.
+
+        Args:
+            metrics: Names of metrics or scores, or "all". By default the scores and the usual metrics.
+            by: A column of the prompts, or several, to split the rows by.
+            over: Whether an interval is about these prompts ("samples") or others like them ("prompts").
+
+        Example:
+            run.summary("right", by="topic")
+        """
+        samples = Samples(self.frame, self.info)
+        return summary_of(samples, metrics, over) if by is None else summary_by(samples, by, metrics, over)
 
     def differences(self, metric: str, *, baseline: float | str | None = None, over: Over = "samples") -> pd.DataFrame:
-        """Paired differences in one metric from a baseline value, with a verdict for each."""
-        return differences(self.frame, metric, baseline=baseline, over=over)
+        """Paired differences from a baseline, each with an interval and a verdict.
 
-    def best(self, metric: str, *, minimize: bool | None = None, over: Over = "samples") -> "Best":
-        """The winning value, those that can't be told from it, and its Settings."""
-        from llmlab.sweeps.best import best
+        Args:
+            metric: A metric or a score.
+            baseline: A value or a variant's name. By default the first variant, at each value that it has; in a plain
+                sweep, `off` or the neutral value, or else the first.
+            over: As in `summary`.
 
-        return best(self.frame, self.info, metric, minimize=minimize, over=over)
+        Example:
+            run.differences("right", baseline=0)
+        """
+        return differences(Samples(self.frame, self.info), metric, baseline=baseline, over=over)
 
-    def plot(self, what: str | None = None, *, ax: "Axes | None" = None, over: Over = "samples") -> Any:
-        """An overview Figure, or the Axes of one metric, score, "finish_reasons", "tokens" or "cost"."""
-        from llmlab.sweeps.display.plots import plot_run
+    def best(self, metric: str, *, minimize: bool | None = None, over: Over = "samples") -> Best:
+        """The winning condition, those that can't be told from it, and what it sent.
 
-        return plot_run(self.frame, self.info, what, ax=ax, over=over)
+        Args:
+            metric: A metric or a score.
+            minimize: Whether the lowest wins. By default it does for costs, such as `latency` and `repetition`.
+            over: As in `summary`.
 
-    def tradeoff(self, quality: str, *, ax: "Axes | None" = None, over: Over = "samples") -> "Axes":
-        """Plot a score against diversity, with a point per value."""
-        from llmlab.sweeps.display.plots import plot_tradeoff
+        Example:
+            run.best("right").kwargs
+        """
+        return best(Samples(self.frame, self.info), metric, minimize=minimize, over=over)
 
-        return plot_tradeoff(self.frame, self.info, quality, ax=ax, over=over)
+    def plot(
+        self,
+        what: str | None = None,
+        *,
+        ax: "Axes | None" = None,
+        title: str | None = None,
+        color: Any = None,
+        label: str | None = None,
+        over: Over = "samples",
+    ) -> Any:
+        """Draw a curve per variant, or a ranking where no parameter is swept, and return the Axes.
 
-    def grid(self, **choices: Any) -> Html:
-        """Outputs side by side, with a column per value."""
-        from llmlab.sweeps.display.grid import output_grid
+        Args:
+            what: A metric, a score, "finish_reasons" or "tokens". With none, it returns a Figure of several.
+            ax: Where to draw. Runs that share one get a colour each and a legend.
+            title: In place of the metric's name.
+            color: A matplotlib colour, or a list with one for each variant.
+            label: This run's name in a legend.
+            over: As in `summary`.
 
-        return output_grid(self.frame, self.info, **choices)
+        Example:
+            run.plot("diversity", title="My prompt", color="purple")
+        """
+        from llmlab.sweeps.display.plots import Look, plot_run
+
+        return plot_run(Samples(self.frame, self.info), what, Look(ax, title, color, label, shown=True), over)
+
+    def heatmap(
+        self,
+        metric: str,
+        *,
+        ax: "Axes | None" = None,
+        title: str | None = None,
+        color: Any = None,
+        over: Over = "samples",
+    ) -> "Axes":
+        """Draw `metric` with a column per value and a row per variant. The rest is as in `plot`.
+
+        Example:
+            lab.sweep("Hi", "temperature", by={"top_p": [0.5, 0.9, 1]}).heatmap("diversity")
+        """
+        from llmlab.sweeps.display.plots import Look, plot_heatmap
+
+        return plot_heatmap(Samples(self.frame, self.info), metric, Look(ax, title, color, shown=True), over)
+
+    def tradeoff(
+        self,
+        quality: str,
+        *,
+        ax: "Axes | None" = None,
+        title: str | None = None,
+        color: Any = None,
+        label: str | None = None,
+        over: Over = "samples",
+    ) -> "Axes":
+        """Draw the score `quality` against diversity, with a point per condition. The rest is as in `plot`.
+
+        Example:
+            run.tradeoff("right")
+        """
+        from llmlab.sweeps.display.plots import Look, plot_tradeoff
+
+        return plot_tradeoff(Samples(self.frame, self.info), quality, Look(ax, title, color, label, shown=True), over)
+
+    def grid(self, *, prompts: int | str | Sequence[str] = 5, samples: int = 3, characters: int = 600) -> Html:
+        """Replies side by side, with a column per condition.
+
+        Args:
+            prompts: How many, or their ids.
+            samples: How many of each.
+            characters: The most to show of one text.
+
+        Example:
+            run.grid(prompts=["q7"], samples=8)
+        """
+        return output_grid(self.frame, self.info, prompts=prompts, samples=samples, characters=characters)
 
     def report(
         self,
@@ -115,36 +262,41 @@ class Run:
         texts: bool = True,
         over: Over = "samples",
     ) -> Path:
-        """Write one self-contained HTML page. `texts=False` leaves out every prompt and reply."""
+        """Write one self-contained HTML page: what to use, how sure that is, and all that made the run.
+
+        Args:
+            path: The file.
+            metric: What to judge by. By default the first score.
+            minimize: As in `best`.
+            texts: False leaves out every prompt, reply and other text of yours.
+            over: As in `summary`.
+
+        Example:
+            run.report("report.html")
+        """
         from llmlab.sweeps.display.report import report_page
 
-        page = report_page(self.frame, self.info, metric=metric, minimize=minimize, texts=texts, over=over)
-        file = Path(path).expanduser()
-        try:
-            file.parent.mkdir(parents=True, exist_ok=True)
-            file.write_text(page, encoding="utf-8", errors="replace")
-        except OSError as error:
-            raise InputError(f"Can't write the report to {path}: {error}") from None
-        return file
+        page = report_page(Samples(self.frame, self.info), metric=metric, minimize=minimize, texts=texts, over=over)
+        return write_text(path, page, "write the report")
 
     def save(self, path: str | PathLike[str]) -> Path:
-        """Write the rows as .jsonl or .parquet, which `Run.load` reads back whole, or as .csv or .xlsx."""
+        """Write the rows to `path`: .jsonl or .parquet, which `Run.load` reads back whole, or .csv or .xlsx.
+
+        Example:
+            run.save("rows.parquet")
+        """
         save_rows(self.frame, self.info, path)
         return Path(path).expanduser()
 
-    @property
-    def name(self) -> str:
-        return f"{self.info.provider}/{self.info.model}"
+    def __len__(self) -> int:
+        return len(self.frame)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        # A copy or a pickle leaves out the client, which holds a key and open connections.
+        # A copy or a pickle leaves out the clients, which hold keys and open connections.
         return type(self), (self.frame, self.info)
 
     def __repr__(self) -> str:
-        info = self.info
-        return f"<Run of {self.name}: {info.parameter} at {', '.join(info.labels)}; {len(self.frame):,} rows>"
+        return f"<Run of {self.name}: {what_varies(self.info)}; {len(self):,} rows>"
 
     def _repr_html_(self) -> str:
-        from llmlab.sweeps.display.overview import overview_html
-
-        return overview_html(self.frame, self.info)
+        return overview_html(Samples(self.frame, self.info))

@@ -1,70 +1,71 @@
 """Parameters ranked by how far each moves a metric from one baseline."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
-from llmlab.analysis.across_runs import Pooled, RunLike
 from llmlab.analysis.differences import contrasts
-from llmlab.analysis.intervals import ALPHA
-from llmlab.analysis.metrics import Metric
-from llmlab.analysis.notes import caveats
+from llmlab.analysis.intervals import ALPHA, Over
+from llmlab.analysis.notes import notes_about
 from llmlab.analysis.samples import Samples
-from llmlab.analysis.scoring import Scorer
 from llmlab.analysis.summary import require
-from llmlab.errors import InputError
-from llmlab.sweeps.display import captions
+from llmlab.errors import InputError, SweepRefused
+from llmlab.protocol import Emit, Note
+from llmlab.settings import OFF, sweepable
 from llmlab.sweeps.display.tables import differences_table
+from llmlab.sweeps.drawing import Draw
+from llmlab.sweeps.estimate import Estimate
+from llmlab.sweeps.plan import Design
+from llmlab.sweeps.run import Run
+from llmlab.sweeps.runner import decided
 from llmlab.views.html import render
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+_OF_THE_RUN = ("summary", "best", "grid", "tradeoff", "report", "save", "query", "info")
 
+
+@dataclass(frozen=True, repr=False, eq=False)
 class Sensitivity:
-    """`runs` has a sweep for each parameter, which includes its baseline. `skipped` says why others have none."""
+    """A view of `run`, which holds the baseline and each parameter's moves from it.
 
-    def __init__(
-        self,
-        runs: Sequence[RunLike],
-        baselines: Mapping[str, str],
-        skipped: Mapping[str, str],
-        metric: str = "diversity",
-    ) -> None:
-        if not runs:
-            reasons = " ".join(f"{name}: {reason}" for name, reason in skipped.items())
-            raise InputError(f"No parameter could be swept. {reasons}".strip())
-        self.runs: dict[str, Any] = {run.info.parameter: run for run in runs}
-        self.baselines, self.skipped, self.metric = dict(baselines), dict(skipped), metric
-        self._samples = Pooled(runs)
+    `summary`, `best`, `grid`, `tradeoff`, `report`, `save` and `query` are the run's own.
 
-    def by(self, metric: str) -> "Sensitivity":
-        """The same runs ranked by another metric, with no new request."""
-        require(self._samples, metric)
-        return Sensitivity(list(self.runs.values()), self.baselines, self.skipped, metric)
+    Example:
+        study = lab.sensitivity("Name a fish.", ["temperature", "top_k"], temperature=1, max_tokens=8)
+        study.plot()
+    """
 
-    def score(self, **scorers: Scorer) -> "Sensitivity":
-        """Score every run, and rank by the first of these scores."""
-        runs = [run.score(**scorers) for run in self.runs.values()]
-        return Sensitivity(runs, self.baselines, self.skipped, next(iter(scorers), self.metric))
+    run: Run
+    skipped: dict[str, str]  # why a parameter could not be swept
+    metric: str = "diversity"
+    over: Over = "samples"
+
+    def by(self, metric: str, *, over: Over = "samples") -> "Sensitivity":
+        """The same rows ranked by another metric, with no new request: `study.by("length")`."""
+        require(self._samples, metric, over)
+        return replace(self, metric=metric, over=over)
+
+    def score(self, **scorers: Any) -> "Sensitivity":
+        """Score the rows as `Run.score` does, and rank by the first score: `study.score(right=matches())`."""
+        return replace(self, run=self.run.score(**scorers), metric=next(iter(scorers), self.metric))
 
     @cached_property
     def differences(self) -> pd.DataFrame:
-        """Every value against its parameter's baseline.
+        """Every value against the baseline.
 
         A parameter's intervals hold all at once, so that the one picked for being largest can be trusted too.
         """
-        parameters = list(self.runs)
-        groups = {(parameters[run], label): group for group, (run, label) in enumerate(self._samples.places)}
-        moves = [(name, self.baselines[name], label) for name, label in groups if label != self.baselines[name]]
-        keys = pd.DataFrame(moves, columns=["parameter", "baseline", "label"])
-        pairs = [(groups[name, label], groups[name, baseline]) for name, baseline, label in moves]
+        samples, moves = self._samples, self.run.info.conditions[1:]
+        lines = [(move.parameter, self._baseline(str(move.parameter)), move.label) for move in moves]
+        keys = pd.DataFrame(lines, columns=["parameter", "baseline", "label"])
         alpha = ALPHA / keys.groupby("parameter")["label"].transform("size").to_numpy(float)
-        return keys.join(contrasts(self._samples, self._metric, pairs, alpha=alpha))
+        pairs = [(number, 0) for number in range(1, samples.groups)]
+        return keys.join(contrasts(samples, require(samples, self.metric, self.over), pairs, self.over, alpha))
 
     @cached_property
     def frame(self) -> pd.DataFrame:
@@ -74,50 +75,66 @@ class Sensitivity:
         return table.iloc[np.argsort(-sizes, kind="stable")].drop_duplicates("parameter").reset_index(drop=True)
 
     @property
-    def notes(self) -> list[str]:
-        skipped = [f"{name} was not swept: {reason}" for name, reason in self.skipped.items()]
-        own = [
-            f"{name}: {caveat}"
-            for name, run in self.runs.items()
-            for caveat in caveats(Samples(run.frame, run.info.labels), run.info)
-            if caveat.brief or caveat.score == self.metric
-        ]
-        return [*skipped, *own]
+    def notes(self) -> list[Note]:
+        """What was not swept, and what could mislead in the ranking."""
+        return notes_about(self._samples, self.metric)
 
-    def plot(self, metric: str | None = None, *, ax: "Axes | None" = None) -> "Axes":
-        from llmlab.sweeps.display import across_runs
-        from llmlab.views import figures
+    def plot(
+        self, metric: str | None = None, *, ax: "Axes | None" = None, title: str | None = None, color: Any = None
+    ) -> "Axes":
+        """Draw `frame`, or the ranking by another `metric`: `study.plot("length")`. The rest is as in `Run.plot`."""
+        from llmlab.sweeps.display.layers import Look
+        from llmlab.sweeps.display.plots import plot_effects
 
-        if metric is not None and metric != self.metric:
-            return self.by(metric).plot(ax=ax)
-        ax = figures.styled(ax, height=2.9 + 0.55 * len(self.frame), width=9)
-        across_runs.draw_ranking(ax, self.frame, captions.unit_of(self._metric, self._samples))
-        infos = [run.info for run in self.runs.values()]
-        pooled = replace(infos[0], planned=sum(info.planned for info in infos), held=self._held())
-        size = captions.sample_size(self._samples, list(self.frame["pairs"]))
-        skipped = f"not swept: {', '.join(self.skipped)}" if self.skipped else ""
-        subtitle = captions.subtitle(pooled, size, "95% intervals").replace("held fixed", "baseline")
-        figures.heading(ax, self._title(), subtitle, captions.joined(captions.warning(self._samples, pooled), skipped))
-        return ax
+        study = self if metric is None else self.by(metric, over=self.over)
+        look = Look(ax, title or study._title(), color, shown=True)
+        return plot_effects(self._samples, study.metric, study.frame, look)
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _OF_THE_RUN:
+            raise AttributeError(f"A Sensitivity has no {name!r}. Its rows are a Run, in .run.")
+        return getattr(self.run, name)
+
+    def __dir__(self) -> list[str]:
+        return [*super().__dir__(), *_OF_THE_RUN]
 
     def __repr__(self) -> str:
-        return f"<Sensitivity of {self.metric} to {', '.join(self.runs)}>"
+        parameters = dict.fromkeys(str(move.parameter) for move in self.run.info.conditions[1:])
+        return f"<Sensitivity of {self.metric} to {', '.join(parameters)}>"
 
     def __str__(self) -> str:
-        return "\n".join([str(differences_table(self.frame, "parameter")), *self.notes])
+        return "\n".join([str(differences_table(self.frame)), *self.notes])
 
     def _repr_html_(self) -> str:
         lines = ["Each parameter's largest effect over the values tried, with the others at the baseline."]
-        table = differences_table(self.frame, "parameter")
+        table = differences_table(self.frame)
         return render("sweeps/result", title=self._title(), lines=lines, table=table, notes=self.notes)
 
     @cached_property
-    def _metric(self) -> Metric:
-        return require(self._samples, self.metric)
+    def _samples(self) -> Samples:
+        return Samples(self.run.frame, self.run.info)
+
+    def _baseline(self, name: str) -> str:
+        sent = self.run.info.conditions[0].sent.get(name)
+        return f"{sent:.12g}" if sent is not None and sweepable(name).accepts(sent) else OFF
 
     def _title(self) -> str:
-        judged = any(self.metric in run.info.model_labelled for run in self.runs.values())
-        return f"What moves {self.metric}{' (model-labelled)' * judged} most"
+        return f"What moves {self.run.info.marked(self.metric)} most"
 
-    def _held(self) -> dict[str, Any]:
-        return {name: value for run in self.runs.values() for name, value in run.info.held.items()}
+
+async def study(design: Design, draw: Draw, emit: Emit) -> Sensitivity | Estimate:
+    """Draw the design, without each parameter that is refused."""
+    design = await decided(design, emit)  # once, so that every try shares one budget
+    skipped: dict[str, str] = {}
+    while len(design.conditions) > 1:
+        try:
+            result = await draw(design, emit)
+            return Sensitivity(result, skipped) if isinstance(result, Run) else result
+        except SweepRefused as refusal:
+            if (name := refusal.parameter) is None:
+                raise
+            skipped[name] = str(refusal)
+            note = Note("skipped", f"{name} was not swept.", quote=str(refusal), brief=f"not swept: {name}")
+            others = [condition for condition in design.conditions if condition.parameter != name]
+            design = replace(design, conditions=others, notes=(*design.notes, note))
+    raise InputError(f"No parameter could be swept. {' '.join(f'{name}: {why}' for name, why in skipped.items())}")

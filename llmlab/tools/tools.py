@@ -80,7 +80,11 @@ def arguments_of(tools: Mapping[str, Tool], name: str, text: str, *, cut_off: bo
 
 
 def valid_tool_call(tools: object) -> Callable[[Any], bool]:
-    """A scorer: did the reply call a tool, with each call naming one of `tools` and fitting its parameters?"""
+    """A scorer: did the reply call a tool, with each call naming one of `tools` and fitting its parameters?
+
+    Example:
+        run.score(calls=valid_tool_call([get_tide_time]))
+    """
     known = read_tools(tools)
     if not known:
         raise InputError("valid_tool_call needs the tools that the sweep was given.")

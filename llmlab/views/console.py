@@ -3,10 +3,12 @@
 import re
 import sys
 import time
+from collections.abc import Mapping
 from typing import Any, TextIO, TypeVar
 
 from llmlab.client.jobs import Job, wait
 from llmlab.protocol import Delta, Event, Notice, Progress, Waiting
+from llmlab.protocol.notes import worded
 
 T = TypeVar("T")
 
@@ -14,9 +16,9 @@ _CONTROLS = re.compile(r"\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 QUIET_SECONDS = 0.5  # quick work gets no bar
 
 
-def watch(job: Job[T], *, progress: bool = True) -> T:
+def watch(job: Job[T], *, progress: bool = True, fixes: Mapping[str, str] | None = None) -> T:
     """Block until the job ends, showing its notices, waits, progress and streamed text."""
-    painter = Painter(progress=progress)
+    painter = Painter(progress=progress, fixes=fixes)
     try:
         return wait(job, painter)
     finally:
@@ -29,21 +31,24 @@ def printable(text: str) -> str:
 
 
 class Painter:
-    def __init__(self, *, progress: bool = True) -> None:
+    def __init__(self, *, progress: bool = True, fixes: Mapping[str, str] | None = None) -> None:
+        self._fixes = fixes or {}
         self._shows_progress = progress
         self._bar: Any = None
         self._counting = 0, ""
         self._bar_due = time.monotonic() + QUIET_SECONDS
         self._quiet_until = 0.0
         self._mid_line = False
+        self._said: set[str] = set()
 
     def __call__(self, event: Event) -> None:
         match event:
             case Delta(text) if text:
                 print(printable(text), end="", flush=True)
                 self._mid_line = not text.endswith("\n")
-            case Notice(text):
-                self._say(text)
+            case Notice(text) if text not in self._said:
+                self._said.add(text)
+                self._say(worded(text, self._fixes))
             case Waiting(seconds, reason) if time.monotonic() >= self._quiet_until:
                 # Many requests wait at once for the same reason, and one line tells of them all.
                 self._quiet_until = time.monotonic() + max(seconds, 1)

@@ -1,16 +1,16 @@
-"""What every plot shares: its canvas, colours, headings and literal text. Touches no global matplotlib state."""
+"""What every plot shares: its canvas, colours, headings and literal text. Only a `shown` plot touches pyplot."""
 
 import io
 import re
 import textwrap
 from functools import cache
-from typing import Any
+from typing import Any, cast
 
 from matplotlib import font_manager
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
-from matplotlib.transforms import ScaledTranslation
+from matplotlib.transforms import Affine2D, ScaledTranslation
 
 from llmlab.errors import InputError
 from llmlab.views.html import visible
@@ -27,22 +27,19 @@ _CJK_FONTS = (
     *("Microsoft YaHei", "SimHei", "WenQuanYi Zen Hei", "Arial Unicode MS"),
 )
 _CJK = re.compile("[\u2e80-\ud7af\uf900-\ufaff\uff00-\uffef]")
+_HEADING = "_llmlab_heading"
 _LINE_POINTS = 1.35 * SMALL
 
 
 class ShownFigure(Figure):
-    """It shows itself as a cell's last expression. pyplot doesn't know of it, so it never shows twice."""
+    def _ipython_display_(self) -> None:
+        """As a cell's last expression it would show twice: as the cell's value, and as one of pyplot's figures."""
+        import matplotlib.pyplot as plt
+        from IPython.display import display
 
-    def _repr_png_(self) -> bytes:
-        return png(self)
-
-
-class ShownAxes(Axes):
-    def _repr_png_(self) -> bytes:
-        return png(self)
-
-    def __repr__(self) -> str:
-        return f"<Axes: {self.get_title()}>"
+        display({"image/png": png(self), "text/plain": repr(self)}, raw=True)  # type: ignore[no-untyped-call]
+        if "inline" in plt.get_backend():
+            plt.close(self)
 
 
 def png(drawn: Figure | Axes, *, dpi: int = 100) -> bytes:
@@ -54,17 +51,31 @@ def png(drawn: Figure | Axes, *, dpi: int = 100) -> bytes:
     return image.getvalue()
 
 
-def panels(rows: int, columns: int, width: float, height: float) -> tuple[Figure, list[Axes]]:
-    figure = ShownFigure(figsize=(width, height), layout=ConstrainedLayoutEngine(w_pad=0.12, h_pad=0.12))
-    return figure, [
-        styled(figure.add_subplot(rows, columns, place + 1, axes_class=ShownAxes)) for place in range(rows * columns)
-    ]
+def panels(rows: int, columns: int, width: float, height: float, *, shown: bool = False) -> tuple[Figure, list[Axes]]:
+    """A `shown` figure is pyplot's current one. Any other is unknown to pyplot, and so safe on any thread."""
+    shape: dict[str, Any] = {"figsize": (width, height), "layout": ConstrainedLayoutEngine(w_pad=0.12, h_pad=0.12)}
+    if shown:
+        import matplotlib.pyplot as plt
+
+        figure = plt.figure(FigureClass=ShownFigure, **shape)
+    else:
+        figure = Figure(**shape)
+    return figure, [styled(figure.add_subplot(rows, columns, place + 1)) for place in range(rows * columns)]
 
 
-def styled(ax: Axes | None, *, width: float = 8, height: float = 5.2) -> Axes:
-    """The user's axes, or new ones, ready to draw on."""
-    if ax is None:
-        return panels(1, 1, width, height)[1][0]
+def one_panel(width: float, height: float, *, shown: bool) -> Axes:
+    """New axes, or for a `shown` plot the blank ones that `plt.figure` or `plt.subplot` has just made."""
+    if shown:
+        import matplotlib.pyplot as plt
+
+        if plt.get_fignums() and not (plt.gca().has_data() or plt.gca().texts):
+            if len(plt.gcf().axes) == 1 and plt.gcf().get_layout_engine() is None:
+                plt.gcf().set_layout_engine("constrained")
+            return styled(plt.gca())
+    return panels(1, 1, width, height, shown=shown)[1][0]
+
+
+def styled(ax: Axes) -> Axes:
     if not isinstance(ax, Axes):
         raise InputError(f"ax must be one matplotlib Axes, such as axes[0], not a {type(ax).__name__}.")
     ax.spines[["top", "right"]].set_visible(False)
@@ -89,7 +100,7 @@ def literal(text: str, width: int = 200) -> str:
     return "\n".join(lines).replace("$", r"\$")
 
 
-def font(size: float = TEXT, color: str = INK) -> dict[str, Any]:
+def font(size: float = TEXT, color: Any = INK) -> dict[str, Any]:
     return {"fontfamily": fonts(), "fontsize": size, "color": color}
 
 
@@ -100,18 +111,33 @@ def fonts() -> list[str]:
     return ["DejaVu Sans", *[name for name in _CJK_FONTS if name in installed][:1]]
 
 
-def heading(ax: Axes, title: str, subtitle: str = "", warning: str = "") -> None:
-    """A title over the axes, then what was held fixed, then what would mislead."""
+def heading(ax: Axes, title: str, subtitle: str = "", warning: str = "", chosen: str | None = None) -> None:
+    """A title over the axes, then what was held fixed, then what would mislead. It replaces an earlier heading.
+
+    A title that the user has `chosen` or set stays, and `set_title` works afterwards too.
+    """
     inches = ax.bbox.width / ax.figure.dpi
-    if len(fonts()) == 1 and _CJK.search(title + subtitle):
+    earlier, parts = vars(ax).get(_HEADING, ("", []))
+    for part in parts:
+        if part in ax.get_children():
+            part.remove()
+    if len(fonts()) == 1 and _CJK.search((chosen or title) + subtitle):
         warning = " · ".join(filter(None, [warning, "install Noto Sans CJK to see Chinese text"]))
-    rise = 8.0
+    rise, parts = 8.0, []
     for text, color in ((warning, WARNING), (subtitle, GREY)):
         if text:
             lines = literal(text, _characters(inches, SMALL))
-            ax.annotate(lines, (0, 1), (0, rise), "axes fraction", "offset points", va="bottom", **font(SMALL, color))
+            place: dict[str, Any] = {"xycoords": "axes fraction", "textcoords": "offset points", "ha": "center"}
+            parts.append(ax.annotate(lines, (0.5, 1), (0, rise), **place, va="bottom", **font(SMALL, color)))
             rise += _LINE_POINTS * (lines.count("\n") + 1)
-    ax.set_title(literal(title, _characters(inches, TITLE)), x=0, y=1, ha="left", pad=rise + 5, **font(TITLE))
+    # matplotlib keeps a title clear of inset axes, so an empty one holds the room for those lines.
+    above = Affine2D().scale(1 / 72) + ax.figure.dpi_scale_trans + ScaledTranslation(0, 1, cast(Any, ax.transAxes))
+    parts.append(room := ax.inset_axes((0, 0, 1, rise - 2), transform=above))
+    room.set_axis_off()
+    if chosen is not None or ax.get_title() in ("", earlier):
+        earlier = literal(title if chosen is None else chosen, _characters(inches, TITLE))
+        ax.set_title(earlier, **font(TITLE))
+    vars(ax)[_HEADING] = earlier, parts
 
 
 def banner(figure: Figure, title: str, subtitle: str, warning: str) -> None:

@@ -11,6 +11,7 @@ import ipywidgets as w
 
 from llmlab.errors import LabError
 from llmlab.protocol import Delta, Event, Notice, Progress, Waiting
+from llmlab.protocol.notes import worded
 from llmlab.views.html import render
 from llmlab.widgets.parts import button, set_visible, styled
 
@@ -19,6 +20,13 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 PAINT_INTERVAL_S = 0.06  # Jupyter's server drops updates that come too fast
+# By a note's kind, its fix as a control.
+FIXES = {
+    "cold": "Try it with the temperature slider at 1.",
+    "model changed": "Tick Ask again, and run it again.",
+    "one sample": "Raise Samples.",
+    "stored": "Tick Ask again for new ones.",
+}
 
 
 class Messages(w.HTML):  # type: ignore[misc]
@@ -36,6 +44,7 @@ class Messages(w.HTML):  # type: ignore[misc]
         set_visible(self, False)
 
     def say(self, text: str, kind: str = "notice") -> None:
+        text = worded(text, FIXES)
         if (kind, text) not in self._lines:
             self._lines.append((kind, text))
             self.value = render("widgets/messages", lines=self._lines)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 import ipywidgets as w
 
 from llmlab.client.jobs import Job, wait
+from llmlab.client.keywords import require_known
 from llmlab.errors import InputError
 from llmlab.explorer.bars import ENGINES, bars_html, outlook_frame, percent, plot_outlook
 from llmlab.explorer.exploration import ROWS, Exploration, parameters_of, source_of
@@ -15,6 +16,7 @@ from llmlab.protocol import Emit, Inspectable, Prompt, Raw
 from llmlab.protocol.prompts import as_messages
 from llmlab.sampling import stages_of
 from llmlab.settings import OFF, PARAMETERS, Settings
+from llmlab.settings.model import setting_names
 from llmlab.views.console import watch
 from llmlab.views.html import render, visible
 from llmlab.widgets.activity import Messages
@@ -39,6 +41,7 @@ class Explorer(Board):
     def __init__(
         self, lab: "Lab", subject: Subject, *, chat: bool | None = None, order: str | None = None, **overrides: object
     ) -> None:
+        require_known(overrides, ["chat", "order", *setting_names()], "explore() takes no keyword")
         self._lab, self._client = lab, lab.client
         self._names = parameters_of(lab.client, subject)
         if unusable := sorted(set(overrides) & {*PARAMETERS, "max_tokens", "stop"} - set(self._names)):
@@ -86,8 +89,8 @@ class Explorer(Board):
         return outlook_frame(self._outlook)
 
     def plot(self) -> "Figure":
-        asked = f"user: {self._subject} assistant: " if isinstance(self._subject, str) else self._opening()
-        return plot_outlook(self._outlook, asked + self.text)
+        """The bars as a figure."""
+        return self._figure(shown=True)
 
     def pick(self, token: int | str) -> None:
         """Go on with this token: its text, or its id."""
@@ -122,12 +125,16 @@ class Explorer(Board):
     def snapshot(self) -> dict[str, Any]:
         from llmlab.views.figures import png
 
-        return {"image/png": base64.b64encode(png(self.plot())).decode("ascii")}
+        return {"image/png": base64.b64encode(png(self._figure(shown=False))).decode("ascii")}
 
     def close(self) -> None:
         if getattr(self, "comm", None) is not None:
             self.settings.unobserve(self._on_setting)
             super().close()
+
+    def _figure(self, *, shown: bool) -> "Figure":
+        asked = f"user: {self._subject} assistant: " if isinstance(self._subject, str) else self._opening()
+        return plot_outlook(self._outlook, asked + self.text, shown=shown)
 
     def _build(self) -> list[Any]:
         is_text = isinstance(self._subject, str | Raw)

@@ -10,8 +10,13 @@ from llmlab.analysis.metrics import METRICS
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.summary import has_figures
 from llmlab.errors import InputError
-from llmlab.settings import PARAMETERS, Settings, normalize
-from llmlab.widgets.activity import Messages
+from llmlab.protocol.notes import listed
+from llmlab.settings import OFF, PARAMETERS, Settings, normalize
+from llmlab.settings.catalogue import sweepables
+from llmlab.sweeps.best import best_html
+from llmlab.sweeps.display.overview import overview_html
+from llmlab.sweeps.display.provenance import differing
+from llmlab.widgets.activity import FIXES, Messages
 from llmlab.widgets.parts import button, checkbox, field, group, on_change, row, set_visible, styled
 
 if TYPE_CHECKING:
@@ -61,16 +66,18 @@ class RunView(w.VBox):  # type: ignore[misc]
         on_change(self._clear, self.rows_path, self.report_path, self.texts)
 
     def show(self, run: "Run") -> None:
-        samples, scores = Samples(run.frame, run.info.labels), run.info.scores
+        samples, scores = Samples(run.frame, run.info), run.info.scores
         new_scores = self.run is None or scores != self.run.info.scores
         metrics = [name for name in METRICS if has_figures(samples, name)]
-        plots = [(name, name) for name in [*scores, *metrics, "finish_reasons"]]
-        tradeoffs = [(f"{name} against diversity", (name,)) for name in scores if "diversity" in metrics]
+        plots: list[tuple[str, Any]] = [(name, name) for name in [*scores, *metrics, "finish_reasons"]]
+        plots += [(f"{name} against diversity", ("tradeoff", name)) for name in scores if "diversity" in metrics]
+        if run.info.parameter and run.info.variants:
+            plots += [(f"{name} as a heat map", ("heatmap", name)) for name in [*scores, *metrics]]
         prompts = run.frame.drop_duplicates("prompt_id").head(500)
         named = [(f"{key}: {text:.60}", key) for key, text in zip(prompts["prompt_id"], prompts["prompt"], strict=True)]
-        self.summary.value = run._repr_html_()
+        self.summary.value = overview_html(samples, FIXES)
         self.run, self._showing = run, True
-        _offer(self.plot_choice, [("overview", ""), *plots, *tradeoffs])
+        _offer(self.plot_choice, [("overview", ""), *plots])
         _offer(self.grid_prompt, [("the first five", 5), *named])
         _offer(self.metric, [(name, name) for name in [*scores, *(name for name in metrics if METRICS[name].scale)]])
         if new_scores and scores:
@@ -92,11 +99,14 @@ class RunView(w.VBox):  # type: ignore[misc]
             self._pages[self.page.value][1](self.run)
 
     def _draw_plot(self, run: "Run") -> None:
+        from llmlab.sweeps.display.plots import Look, plot_heatmap, plot_run, plot_tradeoff
         from llmlab.views.figures import png
 
         choice, image = self.plot_choice.value, b""
+        kind, name = choice if isinstance(choice, tuple) else ("", choice or None)
+        draw = {"tradeoff": plot_tradeoff, "heatmap": plot_heatmap}.get(kind, plot_run)
         try:
-            image = png(run.tradeoff(*choice) if isinstance(choice, tuple) else run.plot(choice or None))
+            image = png(draw(Samples(run.frame, run.info), name, Look()))
         finally:  # so that an error never stands beside the previous picture
             self.image.value = image
             set_visible(self.image, bool(image))
@@ -110,17 +120,23 @@ class RunView(w.VBox):  # type: ignore[misc]
         if self.metric.value is None:
             raise InputError("No sample was answered, so there is no best value.")
         self._best = run.best(self.metric.value, minimize=self.goal.value)
-        self.advice.value, self.apply_button.disabled = self._best._repr_html_(), False
+        self.advice.value, self.apply_button.disabled = best_html(self._best, FIXES), False
 
     def _apply(self) -> None:
-        if (best := self._best) is None:
+        if (best := self._best) is None or self.run is None:
             return
         self._clear()
-        setattr(self._settings, best.parameter, getattr(best.settings, best.parameter))
-        self.messages.say(f"{best.parameter} is now {best.value}.")
-        now, then = normalize(self._settings), normalize(best.settings)
-        if moved := [name for name in PARAMETERS if now[name] != then[name]]:
+        then, tried = normalize(best.settings), [one.settings for one in self.run.info.conditions]
+        for name in sweepables():
+            if name == best.parameter or any(one.get(name) != tried[0].get(name) for one in tried):
+                setattr(self._settings, name, getattr(best.settings, name))
+                self.messages.say(f"{name} is now {OFF if then[name] is None else then[name]}.")
+        if moved := [name for name in PARAMETERS if normalize(self._settings)[name] != then[name]]:
             self.messages.say(f"This sweep ran with another {' and '.join(moved)}, so its result may not carry over.")
+        if others := [name for name in differing(self.run.info) if name not in sweepables()]:
+            self.messages.say(
+                f"The winner also has its own {listed(others)}, which is not a setting: see {best.variant}."
+            )
 
     def _save(self) -> None:
         self._write(self.rows_path.value, lambda run, path: run.save(path))

@@ -11,8 +11,10 @@ from llmlab.analysis.scoring import matches, valid_json
 from llmlab.errors import InputError
 from llmlab.files.prompt_files import SUFFIXES, prompt_set, prompt_set_files, read_prompts
 from llmlab.providers import drop_reason, in_range
-from llmlab.settings import MAX_TOKENS, PARAMETERS, sweepable
+from llmlab.settings import sweepable
+from llmlab.settings.catalogue import sweepables
 from llmlab.settings.stored import read_count, read_stored
+from llmlab.settings.typed import split_values
 from llmlab.widgets.ask_tab import PromptBoxes
 from llmlab.widgets.calls import Call
 from llmlab.widgets.parts import checkbox, field, group, on_change, row, set_visible, styled
@@ -21,6 +23,12 @@ if TYPE_CHECKING:
     from llmlab.lab import Lab
 
 TYPED, FILE = "typed here", "from a file"
+# The factors that aren't numbers, each with a hint.
+_TEXTS = {
+    "model": "provider/model, one on each line",
+    "system": "a system prompt on each line",
+    "template": "one on each line, such as Answer: {prompt}",
+}
 
 
 class SweepForm:
@@ -33,8 +41,11 @@ class SweepForm:
         self.path = w.Combobox(placeholder="prompts.xlsx")
         self.column, self.sheet = w.Text(placeholder="prompt"), w.Text(placeholder="first")
         self.template = w.Text(placeholder="Answer: {Body}")
-        self.parameter = w.Dropdown(options=[*PARAMETERS, MAX_TOKENS.name])
+        self.parameter = w.Dropdown(options=list(sweepables()))
         self.values, self.samples = w.Text(), w.Text("8")
+        self.factor = w.Dropdown(options=[("nothing", ""), *((name, name) for name in [*sweepables(), *_TEXTS])])
+        self.levels = w.Textarea(rows=2)
+        self._levels = field("Its values", self.levels, "wide")
         hows = [(how, how) for how in ("exact", "contains", "regex", "number")]
         self.match = w.Dropdown(options=[("no", ""), *hows], tooltip="Score against the prompts' `expected` column.")
         self.valid_json = checkbox("Score valid JSON")
@@ -54,17 +65,20 @@ class SweepForm:
                 field("Values", self.values, "wide"),
                 field("Samples", self.samples, "narrow"),
             ),
+            row(field("A curve for each", self.factor), self._levels),
             row(field("Match expected", self.match), self.valid_json, self.fresh),
         ]
         self.scoring = [self.match, self.valid_json]
         self.controls = [
             *(self.source, *boxes.controls, self.path, self.column, self.sheet, self.template),
-            *(self.parameter, self.values, self.samples, self.fresh, *self.scoring),
+            *(self.parameter, self.values, self.samples, self.factor, self.levels, self.fresh, *self.scoring),
         ]
         on_change(self._on_source, self.source)
         # One parameter's values would mostly be accepted for the next, and mean nothing there.
         on_change(lambda: setattr(self.values, "value", ""), self.parameter)
+        on_change(self._on_factor, self.factor)
         self._on_source()
+        self._on_factor()
 
     def refresh(self) -> None:
         parameter, target = sweepable(self.parameter.value), self._lab.client.target
@@ -75,8 +89,10 @@ class SweepForm:
 
     def sweep(self) -> Call:
         parameter = sweepable(self.parameter.value)
-        values = [read_stored(parameter, word) for word in re.findall(r"[^\s,;，]+", self.values.value)]
+        values = [read_stored(parameter, word) for word in split_values(parameter.name, self.values.value)]
         keywords: dict[str, Any] = {"samples": read_count("samples", self.samples.value)}
+        if self.factor.value:
+            keywords["by"] = {self.factor.value: self._typed_levels()}
         keywords |= self.boxes.keywords() | ({"fresh": True} if self.fresh.value else {})
         return Call(self._lab.sweep, self._prompts(), parameter.name, *([values] if values else []), **keywords)
 
@@ -87,9 +103,8 @@ class SweepForm:
     def code(self) -> str:
         """Python that does the same, given `lab`."""
         scores = ", ".join(f"{name}={scorer!r}" for name, scorer in self.scorers().items())
-        lines = f"lab.settings = {self._lab.settings!r}\nrun = lab.{self.sweep()!r}" + f".score({scores})" * bool(
-            scores
-        )
+        lines = f"lab.settings = {self._lab.settings.in_words()!r}\nrun = lab.{self.sweep()!r}"
+        lines += f".score({scores})" if scores else ""
         names = [name for name in llmlab.__all__ if re.search(rf"(?<![\w.]){name}\(", lines)]
         return f"from llmlab import {', '.join(names)}\n{lines}"
 
@@ -104,6 +119,17 @@ class SweepForm:
         return Call(
             read_prompts, self.path.value.strip(), **{key: box.value for key, box in boxes.items() if box.value}
         )
+
+    def _typed_levels(self) -> list[Any]:
+        name, lines = self.factor.value, filter(str.strip, self.levels.value.splitlines())
+        if not (words := [word for line in lines for word in split_values(name, line)]):
+            raise InputError(f"Type the values of {name} under Its values.")
+        return words if name in _TEXTS else [read_stored(sweepable(name), word) for word in words]
+
+    def _on_factor(self) -> None:
+        name = self.factor.value
+        set_visible(self._levels, bool(name))
+        self.levels.value, self.levels.placeholder = "", _TEXTS.get(name, "such as 0.5, 0.9, off")
 
     def _on_source(self) -> None:
         source = self.source.value

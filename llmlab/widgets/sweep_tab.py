@@ -1,6 +1,6 @@
 """The Sweep tab: plan, estimate, run and reopen sweeps by mouse."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as w
@@ -87,7 +87,7 @@ class SweepTab:
 
         def keep_rows() -> None:
             run = self._lab.last_run
-            if run is not None and run is not earlier and len(run.frame):
+            if run and run is not earlier:
                 self.activity.messages.say(f"{len(run.frame):,} of {run.info.planned:,} rows are finished and kept.")
                 self._show(run)
 
@@ -116,10 +116,7 @@ class SweepTab:
         self.activity.messages.clear()
         with self.activity.messages.catching():
             runs = self._lab.runs().iloc[::-1]
-            choices = [
-                (f"{number}: {run['parameter']}, {run['model']}, {run['rows']} rows, {run['prompt']!s:.40}", number)
-                for number, run in runs.to_dict("index").items()
-            ]
+            choices = [(f"{number}: {_described(run)}", number) for number, run in runs.to_dict("index").items()]
             self.stored.options = [(f"choose from {len(choices)}", 0), *choices]
             self.stored.index = 0
             set_visible(self._stored_field, True)
@@ -129,3 +126,16 @@ class SweepTab:
             set_visible(self._stored_field, False)
             with self.activity.messages.catching():
                 self._show(self._lab.open_run(self.stored.value))
+
+
+def _described(run: Mapping[Any, Any]) -> str:
+    """A line of `lab.runs()`."""
+    name = run["name"] if isinstance(run["name"], str) else ""
+    values = f"{run['parameter']} {', '.join(run['values'])}" if run["parameter"] else ""
+    rows = (
+        f"{run['rows']:,} rows"
+        if run["rows"] == run["planned"]
+        else f"unfinished, {run['rows']:,} of {run['planned']:,}"
+    )
+    parts = [name, f"{run['created']:%Y-%m-%d}", values, ", ".join(run["variants"]), run["model"], rows, run["prompt"]]
+    return " · ".join(f"{part:.48}" for part in parts if part)

@@ -5,16 +5,14 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from llmlab.analysis.differences import differences
+from llmlab import Run
 from llmlab.errors import InputError
 from tests.analysis.sweeps import story, sweep
 
 
 def test_a_real_effect_differs_and_a_copy_is_within_a_margin():
-    frame = sweep(
-        lambda label, *place: story("0.2" if label == "1" else label, *place), ["0.2", "1", "3"], samples=32
-    ).frame
-    table = differences(frame, "diversity", baseline=0.2)
+    run = sweep(lambda label, *place: story("0.2" if label == "1" else label, *place), ["0.2", "1", "3"], samples=32)
+    table = run.differences("diversity", baseline=0.2)
     assert table["label"].tolist() == ["1", "3"]
     assert table.loc[0, "difference"] == 0
     assert float(table.loc[0, "verdict"].removeprefix("within ±")) >= table.loc[0, "high"] > 0
@@ -23,16 +21,16 @@ def test_a_real_effect_differs_and_a_copy_is_within_a_margin():
 
 def test_pairing_finds_what_the_spread_between_samples_would_hide():
     lengths = np.random.default_rng(0).integers(20, 200, 400)
-    frame = sweep(lambda label, _, s: {"completion_tokens": lengths[s] + 5 * (label == "0.5")}, samples=400).frame
+    run = sweep(lambda label, _, s: {"completion_tokens": lengths[s] + 5 * (label == "0.5")}, samples=400)
     assert stats.ttest_ind(lengths, lengths + 5).pvalue > 0.1
-    assert differences(frame, "length").loc[0, ["difference", "verdict"]].tolist() == [5, "differs"]
+    assert run.differences("length").loc[0, ["difference", "verdict"]].tolist() == [5, "differs"]
 
 
 def test_paired_rates_are_close_to_mcnemars_test():
     def reply(label, _, sample):
         return {"good": float(sample < 30 if label == "1" else 5 <= sample < 47)}
 
-    row = differences(sweep(reply, samples=100).frame, "good").iloc[0]
+    row = sweep(reply, samples=100).differences("good").iloc[0]
     assert row["difference"] == pytest.approx(0.12)
     assert row["p_holm"] == pytest.approx(stats.chi2.sf((17 - 5 - 0.25) ** 2 / 22, 1))
 
@@ -42,7 +40,7 @@ def test_only_complete_pairs_count(metric):
     def reply(label, prompt, sample):
         return {"error": "busy"} if label == "0.5" and sample < 3 else story("1", prompt, sample)
 
-    row = differences(sweep(reply, samples=8).frame, metric).iloc[0]
+    row = sweep(reply, samples=8).differences(metric).iloc[0]
     assert row[["difference", "pairs"]].tolist() == [0, 5]
 
 
@@ -60,38 +58,38 @@ def test_only_complete_pairs_count(metric):
     ],
 )
 def test_the_baseline(parameter, labels, given, expected):
-    frame = sweep(lambda *_: "a b", labels, parameter=parameter).frame
-    assert set(differences(frame, "length", baseline=given)["baseline"]) == {expected}
+    run = sweep(lambda *_: "a b", labels, parameter=parameter)
+    assert set(run.differences("length", baseline=given)["baseline"]) == {expected}
 
 
 def test_perplexity_is_compared_by_ratio():
-    frame = sweep(lambda label, *_: {"logprobs": [-2 * float(label)] * 3, "logprobs_kind": "raw"}, samples=30).frame
-    row = differences(frame, "perplexity").iloc[0]
+    run = sweep(lambda label, *_: {"logprobs": [-2 * float(label)] * 3, "logprobs_kind": "raw"}, samples=30)
+    row = run.differences("perplexity").iloc[0]
     assert row["low"] < row["ratio"] == pytest.approx(1 / math.e)
     assert row["verdict"] == "differs"
 
 
 def test_without_enough_rows_there_is_no_verdict():
-    one_failed = sweep(lambda label, *_: {"error": "x"} if label == "1" else "a b").frame
-    assert differences(one_failed, "length").loc[0, ["pairs", "verdict"]].tolist() == [0, "too few samples"]
-    assert differences(sweep(story, samples=1).frame, "length").loc[0, "verdict"] == "too few samples"
-    assert differences(sweep(story, ["1"]).frame, "length").empty
+    one_failed = sweep(lambda label, *_: {"error": "x"} if label == "1" else "a b")
+    assert one_failed.differences("length").loc[0, ["pairs", "verdict"]].tolist() == [0, "too few samples"]
+    assert sweep(story, samples=1).differences("length").loc[0, "verdict"] == "too few samples"
+    assert sweep(story, ["1"]).differences("length").empty
 
 
 def test_one_sample_of_many_prompts_can_be_compared_over_prompts():
-    frame = sweep(story, ["0.1", "3"], prompts=40, samples=1).frame
-    assert differences(frame, "good", over="prompts").loc[0, "verdict"] == "differs"
+    run = sweep(story, ["0.1", "3"], prompts=40, samples=1)
+    assert run.differences("good", over="prompts").loc[0, "verdict"] == "differs"
 
 
 def test_mistakes_are_named():
-    frame = sweep(story).frame
-    with pytest.raises(InputError, match=r"not one of this run's values: 0\.5, 1"):
-        differences(frame, "length", baseline=2)
+    run = sweep(story)
+    with pytest.raises(InputError, match=r"not one of this run's values or variants: 0\.5, 1"):
+        run.differences("length", baseline=2)
     with pytest.raises(InputError, match="depends on the number of samples"):
-        differences(frame, "vendi")
+        run.differences("vendi")
     with pytest.raises(InputError, match=r"run\.inspect"):
-        differences(frame, "entropy")
+        run.differences("entropy")
     with pytest.raises(InputError, match="use compare"):
-        differences(pd.concat([frame, frame]), "length")
+        Run(pd.concat([run.frame] * 2), run.info).differences("length")
     with pytest.raises(InputError, match="no row has a reply"):
-        differences(frame[:0], "length")
+        Run(run.frame[:0], run.info).differences("length")

@@ -5,9 +5,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 from benchmarks import coverage
-from llmlab.analysis.differences import differences
 from llmlab.analysis.intervals import AMOUNT, RATE, SHARE, estimate, holm
-from llmlab.analysis.summary import summarize
 from tests.analysis.sweeps import sweep
 
 
@@ -106,9 +104,9 @@ def test_the_simulation_computes_what_a_user_gets(kind, metric):
         place = 0, int(label) - 1, prompt, sample
         return {"good": drawn.rows[place]} if drawn.picks is None else replies[drawn.picks[place]]
 
-    frame = sweep(reply, list("123456"), prompts=3, samples=8).frame
+    run = sweep(reply, list("123456"), prompts=3, samples=8)
     means, gaps, p = coverage.analyse(drawn, scale)
-    table = differences(frame, metric, baseline=1)
-    assert summarize(frame, metric)[[f"{metric}_low", f"{metric}_high"]].T.to_numpy() == pytest.approx(means[:, 0])
+    table = run.differences(metric, baseline=1)
+    assert run.summary(metric)[[f"{metric}_low", f"{metric}_high"]].T.to_numpy() == pytest.approx(means[:, 0])
     assert table[["low", "high"]].T.to_numpy() == pytest.approx(gaps[:, 0])
     assert table["p_holm"].to_numpy() == pytest.approx(holm(p)[0])

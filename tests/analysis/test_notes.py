@@ -1,16 +1,19 @@
+import pickle
+
 import pytest
 
-from llmlab.analysis.notes import notes_on
+from llmlab import Note
+from llmlab.protocol.notes import worded
 from tests.analysis.sweeps import sweep
 
 
 def notes(odd_row, **about):
     run = sweep(lambda label, _, sample: odd_row if (label, sample) == ("1", 0) else {"served_model": "m"}, **about)
-    return notes_on(run.frame, run.info)
+    return run.notes
 
 
 def test_a_clean_run_has_only_its_own_notes():
-    assert notes("fine", notes=["top_k was dropped."]) == ["top_k was dropped."]
+    assert notes("fine", notes=[Note("dropped", "top_k was dropped.")]) == ["top_k was dropped."]
 
 
 @pytest.mark.parametrize(
@@ -24,7 +27,6 @@ def test_a_clean_run_has_only_its_own_notes():
         ({"text": "", "finish_reason": "length", "reasoning_tokens": 32}, "reasoning used up the limit"),
         ({"cached": True}, "1 of 8 rows came from the store"),
         ({"served_model": "m-2"}, "m (7 rows), m-2 (1 row)"),
-        ({"fallback_for": "tuned"}, "tuned was not available"),
     ],
 )
 def test_what_would_mislead_is_said(row, expected):
@@ -46,4 +48,14 @@ def test_scores_that_are_missing_or_model_labelled():
 def test_one_sample_and_no_rows():
     assert "One sample" in notes("a", samples=1)[0]
     run = sweep(lambda *_: None)
-    assert "0 of 8 rows" in notes_on(run.frame, run.info)[0]
+    assert "0 of 8 rows" in run.notes[0]
+
+
+def test_a_fallback_is_named():
+    assert "tuned was not available" in notes("a", fallback_for="tuned")[0]
+
+
+def test_a_note_is_a_sentence_and_a_record_whose_fix_an_interface_can_reword():
+    note = pickle.loads(pickle.dumps(notes({"cached": True})[0]))
+    assert (note, note.kind) == ("1 of 8 rows came from the store. fresh=True asks again.", "stored")
+    assert worded(note, {"stored": "Tick it."}) == "1 of 8 rows came from the store. Tick it."

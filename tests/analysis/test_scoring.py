@@ -3,19 +3,18 @@ import json
 import pytest
 from pydantic import BaseModel
 
-from llmlab.analysis.scoring import apply_scorers, matches, valid_json
-from llmlab.analysis.summary import summarize
+from llmlab.analysis.scoring import matches, valid_json
 from llmlab.errors import InputError
 from tests.analysis.sweeps import sweep
 
 
-def frame_of(*rows):
-    return sweep(lambda _, __, sample: rows[sample], ["1"], samples=len(rows)).frame
+def run_of(*rows):
+    return sweep(lambda _, __, sample: rows[sample], ["1"], samples=len(rows))
 
 
 def scores(scorer, *rows):
-    frame, notes = apply_scorers(frame_of(*rows), {"s": scorer})
-    return [None if score != score else score for score in frame["s"]], notes
+    run = run_of(*rows).score(s=scorer)
+    return [None if score != score else score for score in run.frame["s"]], run.info.notes
 
 
 @pytest.mark.parametrize(
@@ -77,15 +76,16 @@ def test_valid_json(schema):
 
 def test_failed_rows_are_not_scored_and_cut_off_ones_are():
     rows = ["{}", {"text": "{}", "error": "closed"}, {"text": "{", "finish_reason": "length"}]
-    frame, _ = apply_scorers(frame_of(*rows), {"json": valid_json()})
-    assert summarize(frame, "json").loc[0, ["json", "n", "failed"]].tolist() == [0.5, 2, 1]
+    run = run_of(*rows).score(json=valid_json())
+    assert run.summary("json").loc[0, ["json", "n", "failed"]].tolist() == [0.5, 2, 1]
 
 
 def test_a_scorer_that_raises_loses_no_rows_and_does_not_flatter_cut_off_ones():
     rows = ['{"ok": true}', "{}", {"text": '{"ok', "finish_reason": "length"}]
     found, notes = scores(lambda row: json.loads(row.text)["ok"], *rows)
     assert found == [1, None, 0]
-    assert "raised on 2 rows, first with KeyError: 'ok'" in notes[0]
+    assert "raised on 2 rows" in notes[0].fact
+    assert "KeyError: 'ok'" in notes[0].quote
 
 
 def test_a_scorer_that_always_raises_scores_nothing():
@@ -96,10 +96,10 @@ def test_a_scorer_that_always_raises_scores_nothing():
 
 
 def test_a_row_gives_any_column_and_earlier_scores():
-    frame = frame_of({"text": "abc", "items": 2, "Unit price": 5})
-    scored, _ = apply_scorers(frame, {"a": lambda row: row.items * row["Unit price"], "b": lambda row: row.a + 1})
+    run = run_of({"text": "abc", "items": 2, "Unit price": 5})
+    scored = run.score(a=lambda row: row.items * row["Unit price"], b=lambda row: row.a + 1).frame
     assert scored.loc[0, ["a", "b"]].tolist() == [10, 11]
-    assert "a" not in frame
+    assert "a" not in run.frame
 
 
 def test_a_frame_scorer_gets_the_answered_rows():
@@ -123,7 +123,7 @@ def test_a_frame_scorer_gets_the_answered_rows():
 )
 def test_bad_scorers_are_refused(scorers, message):
     with pytest.raises(InputError, match=message):
-        apply_scorers(frame_of({"topic": "tides"}), scorers)
+        run_of({"topic": "tides"}).score(**scorers)
 
 
 def test_bad_arguments_are_refused():
@@ -138,5 +138,5 @@ def test_bad_arguments_are_refused():
 def test_a_score_cannot_take_the_place_of_an_interval():
     for names in (["ok", "ok_low"], ["diversity_n"]):
         with pytest.raises(InputError, match="would clash"):
-            apply_scorers(frame_of("a"), dict.fromkeys(names, bool))
-    assert apply_scorers(frame_of("a"), {"too_high": bool})[0]["too_high"][0] == 1
+            run_of("a").score(**dict.fromkeys(names, bool))
+    assert run_of("a").score(too_high=bool).frame["too_high"][0] == 1

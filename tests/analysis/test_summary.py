@@ -4,17 +4,16 @@ import numpy as np
 import pytest
 
 from llmlab.analysis.metrics import METRICS, Metric
-from llmlab.analysis.summary import summarize
 from llmlab.errors import InputError
 from tests.analysis.sweeps import story, sweep
 
 
 def summary(reply, metrics=None, **shape):
-    return summarize(sweep(reply, **shape).frame, metrics).set_index("label")
+    return sweep(reply, **shape).summary(metrics).set_index("label")
 
 
 def test_the_usual_columns_in_plan_order_with_off_kept():
-    table = summarize(sweep(story, ["off", "5", "default (50)"], parameter="top_k").frame, scores=["good"])
+    table = sweep(story, ["off", "5", "default (50)"], parameter="top_k", scores=["good"]).summary()
     metrics = ["good", "diversity", "repetition", "length", "cut_off"]
     columns = [name + part for name in metrics for part in ("", "_low", "_high")]
     assert list(table) == ["label", "value", "n", "failed", "empty", *columns]
@@ -23,8 +22,8 @@ def test_the_usual_columns_in_plan_order_with_off_kept():
 
 
 def test_plain_means_equal_those_of_pandas():
-    frame = sweep(story, prompts=3, samples=8).frame
-    table, by_value = summarize(frame, ["length", "good", "cut_off"]), frame.groupby("label")
+    run = sweep(story, prompts=3, samples=8)
+    table, by_value = run.summary(["length", "good", "cut_off"]), run.frame.groupby("label")
     assert table["length"].tolist() == pytest.approx(by_value["completion_tokens"].mean().tolist())
     assert table["good"].tolist() == pytest.approx(by_value["good"].mean().tolist())
     assert table["cut_off"].tolist() == pytest.approx(
@@ -115,7 +114,7 @@ def test_two_samples_are_one_pair_which_shows_no_spread():
 @pytest.mark.parametrize("metrics", [None, "all", list(METRICS)])
 def test_runs_with_nothing_in_them(row, metrics):
     table = summary(lambda *_: row, metrics)
-    assert len(table) == (0 if row is None else 2)
+    assert len(table) == 2
     assert "diversity" not in table or table["diversity"].isna().all()
 
 
@@ -123,7 +122,7 @@ def test_runs_with_nothing_in_them(row, metrics):
     ("provider", "label", "certain"), [("local", "0", True), ("local", "0.1", False), ("http", "0", False)]
 )
 def test_only_the_embedded_models_greedy_rows_are_certain(provider, label, certain):
-    row = summary(lambda *_: "the same", labels=[label], provider=provider).iloc[0]
+    row = summary(lambda *_: "the same", labels=[label], order="transformers" if provider == "local" else None).iloc[0]
     for name in ("diversity", "length", "cut_off"):
         assert (row[f"{name}_low"] == row[f"{name}_high"]) == certain
 
@@ -184,13 +183,13 @@ def test_a_new_metric_is_one_entry(monkeypatch):
 
 
 def test_mistakes_are_named():
-    frame = sweep(story).frame
+    run = sweep(story)
     with pytest.raises(InputError, match="Did you mean 'diversity'"):
-        summarize(frame, ["diversty"])
+        run.summary(["diversty"])
     with pytest.raises(InputError, match="needs 20 or more prompts"):
-        summarize(frame, over="prompts")
+        run.summary(over="prompts")
     with pytest.raises(InputError, match="over can't be 'rows'"):
-        summarize(frame, over="rows")
+        run.summary(over="rows")
 
 
 def test_the_kept_band_stops_at_top_k_and_at_the_vocabulary():

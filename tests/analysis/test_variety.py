@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 from nltk.translate.bleu_score import SmoothingFunction, sentence_bleu
 
 from llmlab.analysis import variety, words
-from llmlab.analysis.summary import summarize
 from llmlab.analysis.words import Corpus, split
 from llmlab.errors import InputError
 from tests.analysis.sweeps import story, sweep
@@ -127,7 +126,7 @@ def test_zipf_recovers_the_exponent():
 
 
 def test_batches_change_nothing(monkeypatch):
-    frame = sweep(story, prompts=3).frame
-    whole = summarize(frame, "all")
+    run = sweep(story, prompts=3)
+    whole = run.summary("all")
     monkeypatch.setattr(words, "_BATCH_WORDS", 100)
-    assert summarize(frame, "all").equals(whole)
+    assert run.summary("all").equals(whole)

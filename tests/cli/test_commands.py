@@ -111,3 +111,20 @@ def test_a_sweep_in_which_every_request_fails_is_an_error(llmlab, stub, server):
     stub.reply = lambda body: (400, {"error": {"message": "not today"}})
     printed = llmlab("sweep", "a", "--values", "0,1", "--samples", "1", *server, status=1)
     assert "not today" in printed.err.splitlines()[-1]
+
+
+def test_a_second_factor_and_a_comparison(stub, tmp_path, capsys):
+    shared = ["Hi", "--model", "vllm/m", "--base-url", stub.url, "--samples", "1", "--max-tokens", "4"]
+    assert main(["sweep", *shared, "--values", "1,2", "--by", "top-p=0.5,off", "--out", str(tmp_path / "a")]) == 0
+    assert {(body["temperature"], body["top_p"]) for body in stub.bodies} == {(1, 0.5), (1, 1), (2, 0.5), (2, 1)}
+    (tmp_path / "v.json").write_text('{"system #1": {"system": "Be brief, please."}, "other": {}}')
+    for variants in (
+        ["--by", "system=Be brief, please.", "--by", "system=x"],
+        ["--variants", str(tmp_path / "v.json")],
+    ):
+        assert main(["compare", *shared, *variants, "--out", str(tmp_path / "b")]) == 0
+    out = capsys.readouterr().out
+    assert out.count('system #1: system prompt: "Be brief, please."') == 2
+    assert "came from the store. --fresh asks again." in out
+    assert main(["sweep", *shared, "--values", "0,7 1,2"]) == 1
+    assert "decimal commas" in capsys.readouterr().err

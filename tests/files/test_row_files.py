@@ -16,16 +16,23 @@ from python_calamine import CalamineWorkbook
 from llmlab.errors import InputError
 from llmlab.files import row_files
 from llmlab.files.row_files import load_rows, save_rows
-from llmlab.protocol import COLUMNS, RunInfo
+from llmlab.protocol import COLUMNS
+from tests.analysis.sweeps import sweep
 
-INFO = RunInfo("http", "m", "top_k", ["off", "5"], 1, 3, 7, {"top_p": {"exact": 0.0}}, {"stop": ["月"]}, scores=["ok"])
+INFO = sweep(lambda *_: "", ["off", "5"], parameter="top_k", held={"stop": ["月"]}, scores=["ok"]).info
 FORMULAS = ["=1+1", "+1+1", "-1+1", "@SUM(A1)", "\t=1", " =1", "'=1", "{=1}", "http://localhost/"]
 lossless = pytest.mark.parametrize("suffix", [".jsonl", ".parquet"])
 
 
 def rows_with(texts):
     count = len(texts)
-    plain = {"sample_id": range(count), "cached": [True] * count, "text": texts, "ok": [1.0] * count}
+    plain = {
+        "sample_id": range(count),
+        "condition_id": [0] * count,
+        "cached": [True] * count,
+        "text": texts,
+        "ok": [1.0] * count,
+    }
     columns = {name: [None] * count for name in COLUMNS} | plain
     return pd.DataFrame({name: pd.Series(values, dtype=COLUMNS.get(name)) for name, values in columns.items()})
 
@@ -90,9 +97,9 @@ def test_other_programs_read_the_files(tmp_path):
 @lossless
 def test_a_newer_format_is_refused(tmp_path, monkeypatch, suffix):
     with monkeypatch.context() as newer:
-        newer.setattr(row_files, "FORMAT", 2)
+        newer.setattr(row_files, "FORMAT", 99)
         save_rows(rows_with(["a"]), INFO, tmp_path / f"rows{suffix}")
-    with pytest.raises(InputError, match=r"format 2.*Upgrade"):
+    with pytest.raises(InputError, match=r"format 99.*Upgrade"):
         load_rows(tmp_path / f"rows{suffix}")
 
 
@@ -189,7 +196,7 @@ def test_xlsx_cells_are_text_and_numbers(tmp_path):
         str(2**62 + 1),
         None,
     ]
-    assert json.loads(dict(book["run"].values)["held"]) == INFO.held
+    assert json.loads(dict(book["run"].values)["conditions"])[0]["sent"] == INFO.held
 
 
 def texts_in_xlsx(path, texts):

@@ -3,9 +3,9 @@ import math
 import numpy as np
 import pytest
 
+from llmlab import Run
 from llmlab.errors import InputError
 from llmlab.settings import normalize
-from llmlab.sweeps.best import best
 from tests.analysis.sweeps import story, sweep
 
 
@@ -16,12 +16,12 @@ def passing(rates, **shape):
 
 def test_the_winner_its_ties_and_its_score():
     run = passing({"0.2": 20, "0.5": 36, "0.8": 35, "1": 8})
-    found = best(run.frame, run.info, "good")
+    found = run.best("good")
     assert (found.value, found.ties, found.score, found.held_out) == (0.5, [0.8], 0.9, 0.9)
     assert found.interval[0] < 0.9 < found.interval[1]
     assert str(found).startswith("Use temperature = 0.5, or 0.8.")
     assert "better than 0.2 and 1" in found._repr_html_()
-    assert best(run.frame, run.info, "good", minimize=True).value == 1
+    assert run.best("good", minimize=True).value == 1
 
 
 @pytest.mark.parametrize(
@@ -37,15 +37,15 @@ def test_the_winner_its_ties_and_its_score():
 )
 def test_the_settings_send_what_the_winning_rows_sent(parameter, label, value, sent):
     run = passing({"1": 0, label: 40}, parameter=parameter, settings={"top_k": 7, "min_p": 0.1, "stop": ["."]})
-    found = best(run.frame, run.info, "good")
+    found = run.best("good")
     assert found.value == value
-    assert normalize(found.settings) == normalize(run.info.settings) | {parameter: sent}
+    assert normalize(found.settings) == normalize(run.info.conditions[0].settings) | {parameter: sent}
 
 
 def test_among_equal_values_the_held_out_score_is_not_flattered():
     random, labels = np.random.default_rng(0), [str(value) for value in range(8)]
     run = sweep(lambda *_: "a", labels, samples=8)
-    found = [best(run.frame.assign(good=random.integers(0, 2, 64)), run.info, "good") for _ in range(30)]
+    found = [Run(run.frame.assign(good=random.integers(0, 2, 64)), run.info).best("good") for _ in range(30)]
     assert np.mean([one.score for one in found]) > 0.7
     assert np.mean([one.held_out for one in found]) == pytest.approx(0.5, abs=0.08)
     assert np.mean([len(one.ties) == 7 for one in found]) >= 0.9
@@ -53,19 +53,19 @@ def test_among_equal_values_the_held_out_score_is_not_flattered():
 
 def test_on_a_draw_the_parameter_is_left_off():
     run = passing({"-0.5": 40, "off": 40, "1": 40}, parameter="frequency_penalty")
-    assert best(run.frame, run.info, "good").value == "off"
+    assert run.best("good").value == "off"
 
 
 def test_one_sample_beats_nothing():
     run = sweep(story, ["0.1", "3"], samples=1)
-    found = best(run.frame, run.info, "good")
+    found = run.best("good")
     assert found.ties == [3]
     assert math.isnan(found.held_out)
 
 
 def test_a_value_that_failed_is_neither_tied_nor_beaten():
     run = sweep(lambda label, *place: {"error": "down"} if label == "1" else story(label, *place))
-    found = best(run.frame, run.info, "diversity")
+    found = run.best("diversity")
     assert found.ties == []
     assert "no figure for 1, which could be better" in str(found)
     assert "Failed: 4 of 8 rows" in str(found)
@@ -74,10 +74,10 @@ def test_a_value_that_failed_is_neither_tied_nor_beaten():
 def test_a_metric_with_no_interval_picks_no_winner():
     run = sweep(story)
     with pytest.raises(InputError, match="no interval"):
-        best(run.frame, run.info, "self_bleu")
+        run.best("self_bleu")
 
 
 def test_the_best_cost_is_the_lowest_unless_asked_otherwise():
     run = sweep(lambda label, *_: {"cost": float(label)}, ["0.5", "2"])
-    assert "lowest on cost" in str(found := best(run.frame, run.info, "cost"))
-    assert (found.value, best(run.frame, run.info, "cost", minimize=False).value) == (0.5, 2)
+    assert "lowest on cost" in str(found := run.best("cost"))
+    assert (found.value, run.best("cost", minimize=False).value) == (0.5, 2)

@@ -18,7 +18,7 @@ def test_a_judge_is_blind_stored_and_shown_as_model_labelled(stub):
     assert scored.frame.polite.fillna(-1).tolist() == [1, 1, 0, 0, -1, -1]
     assert len(grader.bodies) == 3
     assert not any(value in json.dumps(grader.bodies) for value in ("0.125", "0.875", "1.375"))
-    assert scored.info.model_labelled == ["polite"]
+    assert scored.info.scorings["polite"].model_labelled
     assert "model-labelled" in scored._repr_html_()
 
 

@@ -2,22 +2,15 @@ import io
 
 import numpy as np
 import pytest
-from IPython.core.formatters import DisplayFormatter
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
-from llmlab.analysis.summary import summarize
 from llmlab.errors import InputError
 from llmlab.settings import MAX_TOKENS, PARAMETERS
-from llmlab.sweeps.display.plots import plot_run, plot_tradeoff
 from llmlab.views import figures
 from tests.analysis.sweeps import story, sweep, words_on
 
 pytestmark = pytest.mark.filterwarnings("error")  # a missing glyph or a collapsed layout is a failure
-
-
-def plot(run, what=None, **options):
-    return plot_run(run.frame, run.info, what, **options)
 
 
 def ticks(ax):
@@ -26,7 +19,7 @@ def ticks(ax):
 
 def test_a_curve_draws_the_summary_in_order_of_value():
     run = sweep(story, ["1", "0.25", "0.5"], samples=8, held={"top_p": 0.9, "stop": ["END", "x"]})
-    ax, table = plot(run, "diversity"), summarize(run.frame).sort_values("value")
+    ax, table = run.plot("diversity"), run.summary().sort_values("value")
     assert ax.lines[0].get_xydata() == pytest.approx(table[["value", "diversity"]].to_numpy())
     assert np.unique(ax.collections[0].get_paths()[0].vertices[:, 1]) == pytest.approx(
         np.unique(table[["diversity_low", "diversity_high"]])
@@ -38,16 +31,9 @@ def test_a_curve_draws_the_summary_in_order_of_value():
 @pytest.mark.parametrize("what", ["length", "finish_reasons", "tokens", "cost"])
 def test_a_plot_draws_only_on_the_axes_that_it_is_given(what):
     left, right = Figure(figsize=(10, 5)).subplots(1, 2)
-    assert plot(sweep(lambda *_: {"cost": 0.25}), what, ax=left) is left
+    assert sweep(lambda *_: {"cost": 0.25}).plot(what, ax=left) is left
     assert left.has_data()
     assert not right.has_data()
-
-
-@pytest.mark.parametrize("what", [None, "length"])
-def test_a_plot_shows_itself_once_without_pyplot(what):
-    drawn = plot(sweep(story), what)
-    assert DisplayFormatter().format(drawn)[0]["image/png"]
-    assert drawn.figure.canvas.manager is None
 
 
 @pytest.mark.parametrize(
@@ -55,8 +41,8 @@ def test_a_plot_shows_itself_once_without_pyplot(what):
 )
 def test_off_stands_apart_at_the_end_where_the_parameter_does_least(parameter, expected):
     run = sweep(story, ["5", "off", "1"], parameter=parameter)
-    ax = plot(run, "length")
-    assert ticks(ax) == ticks(plot(run, "finish_reasons")) == expected
+    ax = run.plot("length")
+    assert ticks(ax) == ticks(run.plot("finish_reasons")) == expected
     assert [
         list(line.get_xdata()) for line in ax.lines if line.get_marker() == "o" and line.get_linestyle() == "-"
     ] == [[1, 5]]
@@ -65,7 +51,7 @@ def test_off_stands_apart_at_the_end_where_the_parameter_does_least(parameter, e
 @pytest.mark.parametrize("parameter", [*PARAMETERS.values(), MAX_TOKENS], ids=lambda parameter: parameter.name)
 def test_every_default_grid_leaves_room_for_its_labels(parameter):
     labels = [f"{value:g}" for value in parameter.grid]
-    ax = plot(sweep(lambda *_: "a b", [*labels, "off"], parameter=parameter.name, samples=2), "length")
+    ax = sweep(lambda *_: "a b", [*labels, "off"], parameter=parameter.name, samples=2).plot("length")
     ax.figure.draw_without_rendering()
     boxes = [label.get_window_extent() for label in ax.get_xticklabels()]
     assert len(boxes) == len(labels) + 1
@@ -81,12 +67,12 @@ def test_missing_rows_are_visible():
         return {"error": "busy"} if (label, sample) == ("1", 0) else {"finish_reason": "length"}
 
     run = sweep(reply, ["0.5", "1", "2", "3"])
-    ax = plot(run, "length")
+    ax = run.plot("length")
     for phrase in ("unfinished: 11 of 16 rows", "1 failed", "10 of 11 cut off", "n down to 2 of 4", "no figure at 2"):
         assert phrase in words_on(ax)
     assert [list(line.get_xdata()) for line in ax.lines if line.get_markerfacecolor() == "white"] == [[1]]
     assert np.isnan(ax.lines[0].get_ydata()[2])
-    bars = plot(run, "finish_reasons")
+    bars = run.plot("finish_reasons")
     assert [text.get_text() for text in bars.get_legend().get_texts()] == ["length (cut off)", "failed", "not run"]
     assert [stack.datavalues.tolist() for stack in bars.containers] == [
         [1, 0.5, 0, 1],
@@ -96,7 +82,7 @@ def test_missing_rows_are_visible():
 
 
 def test_the_legend_clears_a_two_line_tick_label():
-    ax = plot(sweep(story, ["5", "default (50)"], parameter="top_k"), "tokens")
+    ax = sweep(story, ["5", "default (50)"], parameter="top_k").plot("tokens")
     ax.figure.draw_without_rendering()
     assert not ax.get_legend().get_window_extent().overlaps(ax.xaxis.label.get_window_extent())
 
@@ -105,7 +91,7 @@ def test_token_bars_split_the_usage_and_count_what_is_unknown():
     def reply(_, __, sample):
         return {"completion_tokens": 30 if sample else None, "reasoning_tokens": 20}
 
-    ax = plot(sweep(reply), "tokens")
+    ax = sweep(reply).plot("tokens")
     assert [stack.datavalues[0] for stack in ax.containers] == [9, 20, 10]
     assert "2 without token counts" in words_on(ax)
 
@@ -114,7 +100,7 @@ def test_token_bars_split_the_usage_and_count_what_is_unknown():
 def test_names_are_drawn_literally(name):
     run = sweep(lambda *_: {name: 1.0, "finish_reason": name}, model=name, scores=[name], model_labelled=[name])
     shown = name.replace("\n", "↵")
-    for ax, expected in ((plot(run, name), f"{shown} (model-labelled)"), (plot(run, "finish_reasons"), shown)):
+    for ax, expected in ((run.plot(name), f"{shown} (model-labelled)"), (run.plot("finish_reasons"), shown)):
         ax.figure.draw_without_rendering()
         drawn = [text._preprocess_math(text.get_text()) for text in ax.findobj(Text)]
         assert (expected, False) in drawn
@@ -126,7 +112,7 @@ def test_chinese_is_never_a_row_of_boxes(has_font, monkeypatch):
         monkeypatch.setattr(figures, "fonts", lambda: ["DejaVu Sans"])
     elif len(figures.fonts()) == 1:
         pytest.skip("no Chinese font is installed")
-    ax = plot(sweep(lambda *_: {"礼貌": 1.0}), "礼貌")
+    ax = sweep(lambda *_: {"礼貌": 1.0}).plot("礼貌")
     ax.figure.savefig(io.BytesIO())
     assert ax.get_title() == ("礼貌" if has_font else r"\u793c\u8c8c")
     assert ("install" in words_on(ax)) != has_font
@@ -144,7 +130,7 @@ def test_chinese_is_never_a_row_of_boxes(has_font, monkeypatch):
     ids=["no rows", "all failed", "all empty", "one row", "no usage and many values"],
 )
 def test_the_overview_of_an_awkward_run(run):
-    figure = plot(run)
+    figure = run.plot()
     figure.draw_without_rendering()
     for ax in figure.axes:
         assert (
@@ -156,9 +142,9 @@ def test_the_overview_of_an_awkward_run(run):
 
 def test_the_tradeoff_has_a_named_point_for_each_value():
     run = sweep(story, ["0.2", "1", "off"], samples=16)
-    ax = plot_tradeoff(run.frame, run.info, "good")
+    ax = run.tradeoff("good")
     assert ax.lines[1].get_xydata() == pytest.approx(
-        summarize(run.frame, ["diversity", "good"])[["diversity", "good"]].to_numpy()
+        run.summary(["diversity", "good"])[["diversity", "good"]].to_numpy()
     )
     assert {"0.2", "1", "off"} <= {text.get_text() for text in ax.texts}
 
@@ -171,12 +157,12 @@ def test_what_cannot_be_drawn_is_explained():
         ("finish_reason", "'finish_reasons'"),
     ):
         with pytest.raises(InputError, match=message):
-            plot(run, what)
+            run.plot(what)
     with pytest.raises(InputError, match="name one thing"):
-        plot(run, ax=Figure().subplots())
+        run.plot(ax=Figure().subplots())
 
 
 def test_a_whole_array_of_axes_is_explained():
     run = sweep(story)
     with pytest.raises(InputError, match="one matplotlib Axes"):
-        plot_run(run.frame, run.info, "length", ax=Figure().subplots(1, 2))
+        run.plot("length", ax=Figure().subplots(1, 2))

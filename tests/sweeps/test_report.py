@@ -1,12 +1,14 @@
 import re
+from dataclasses import replace
 from html import unescape
 
 import pytest
 
+from llmlab import Note, Run
+from llmlab.analysis.samples import Samples
 from llmlab.errors import InputError
 from llmlab.sweeps.display import report
-from llmlab.sweeps.display.grid import output_grid
-from llmlab.sweeps.display.overview import overview_html, overview_table
+from llmlab.sweeps.display.overview import overview_table
 from llmlab.sweeps.display.report import report_page
 from tests.analysis.sweeps import story, sweep, words_on
 
@@ -27,15 +29,19 @@ def words_for_pictures(monkeypatch):
     return written
 
 
+def page_of(run, **options):
+    return report_page(Samples(run.frame, run.info), **options)
+
+
 def headline(page):
     return unescape(re.search("<h1>(.*)</h1>", page)[1])
 
 
 def test_the_page_recommends_a_value_and_needs_nothing_from_outside():
-    run = sweep(story, ["0.1", "1", "3"], prompts=3, samples=12, scores=["good"], settings={"top_k": 40})
-    page = report_page(run.frame, run.info)
+    run = sweep(story, ["0.1", "1", "3"], prompts=3, samples=12, scores=["good"], held={"top_k": 40})
+    page = page_of(run)
     assert headline(page) == "Use temperature = 0.1"
-    assert "Settings(temperature=0.1, top_p=None, top_k=40" in page
+    assert "<code>model='m', top_k=40, temperature=0.1</code>" in unescape(page)
     assert [source[:30] for source in re.findall(r'(?:src|href)="([^"]*)', page)] == [
         "data:image/png;base64,iVBORw0K"
     ] * 3
@@ -55,7 +61,7 @@ def test_the_page_recommends_a_value_and_needs_nothing_from_outside():
     ],
 )
 def test_the_headline_claims_no_more_than_the_rows_show(run, options, expected):
-    assert headline(report_page(run.frame, run.info, **options)) == expected
+    assert headline(page_of(run, **options)) == expected
 
 
 def test_a_private_page_holds_no_text(words_for_pictures):
@@ -69,13 +75,30 @@ def test_a_private_page_holds_no_text(words_for_pictures):
 
     options = {"tools": [{"function": {"description": "SECRET-about"}}], "response_format": {"title": "SECRET-schema"}}
     stop = {"stop": ["SECRET-stop"]}
-    run = sweep(reply, scores=["good"], settings=stop, held=stop, options=options, notes=["KeyError: SECRET-note"])
-    page = report_page(run.frame, run.info, texts=False)
+    notes = [Note("dropped", "min_p was not sent."), Note("other", "", quote="KeyError: SECRET-note")]
+    texts = {"system": "SECRET-system", "template": "SECRET-template", "extra_body": {"user": "SECRET-extra"}}
+    run = sweep(reply, scores=["good"], settings=stop, held=stop, options=options, notes=notes, **texts)
+    run = Run(run.frame, replace(run.info, source={"file": "SECRET-file"})).query("customer != 'SECRET-query'")
+    run = run.score(plain=lambda row: "SECRET-rule" in row.text)
+    page = page_of(run, texts=False)
     assert "SECRET" not in page + "".join(words_for_pictures)
     assert "Failed: 2 of 8 rows" in page
-    assert "not sent as asked: min_p" in page
-    shown = set(re.findall(r"SECRET-(\w+)", report_page(run.frame, run.info)))
-    assert {"prompt", "text", "error", "stop", "note", "arguments"} <= shown
+    assert "min_p was not sent" in page
+    shown = set(re.findall(r"SECRET-(\w+)", page_of(run)))
+    assert {
+        "prompt",
+        "text",
+        "error",
+        "stop",
+        "note",
+        "arguments",
+        "system",
+        "template",
+        "extra",
+        "file",
+        "query",
+        "rule",
+    } <= shown
 
 
 @pytest.mark.usefixtures("words_for_pictures")
@@ -85,9 +108,9 @@ def test_markup_stays_text_everywhere():
             {"finish_reason": MARKUP} if sample else {"error": MARKUP}
         )
 
-    run = sweep(reply, model=MARKUP, notes=[MARKUP], scores=[MARKUP], model_labelled=[MARKUP])
-    shown = [overview_html(run.frame, run.info), output_grid(run.frame, run.info).markup]
-    for page in (report_page(run.frame, run.info), *shown):
+    run = sweep(reply, model=MARKUP, notes=[Note("other", MARKUP)], scores=[MARKUP], model_labelled=[MARKUP])
+    shown = [run._repr_html_(), run.grid().markup]
+    for page in (page_of(run), *shown):
         assert "<img src=x" not in page
         assert MARKUP in unescape(page)
         assert "model-labelled" in page
@@ -98,7 +121,7 @@ def test_the_grid_marks_shared_openings_and_what_went_wrong():
     rows = {"1": "The sea rose", "2": "The seal dived", "3": {"text": "Half", "error": "closed"}, "4": None}
     rows |= {"5": {"text": "", "finish_reason": "length"}, "6": "x" * 700}
     run = sweep(lambda label, *_: rows[label], list(rows), prompts=7, samples=1)
-    page = output_grid(run.frame, run.info, prompts="p6").markup
+    page = run.grid(prompts="p6").markup
     for expected in (
         ">The</span> seal dived",
         "Half",
@@ -109,15 +132,15 @@ def test_the_grid_marks_shared_openings_and_what_went_wrong():
     ):
         assert expected in page
     assert re.findall(r"Prompt \d", page) == ["Prompt 6"]
-    assert "5 of 7 prompts" in repr(output_grid(run.frame, run.info))
+    assert "5 of 7 prompts" in repr(run.grid())
     with pytest.raises(InputError, match="No prompt has the id 'q'"):
-        output_grid(run.frame, run.info, prompts=["q"])
+        run.grid(prompts=["q"])
     with pytest.raises(InputError, match="samples can't be 0"):
-        output_grid(run.frame, run.info, samples=0)
+        run.grid(samples=0)
 
 
 def test_the_text_table_puts_each_interval_beside_its_figure():
     run = sweep(lambda _, __, sample: {"good": float(sample < 17)}, ["1"], samples=20, scores=["good"])
-    header, row = str(overview_table(run.frame, run.info)).splitlines()
+    header, row = str(overview_table(Samples(run.frame, run.info))).splitlines()
     assert header.split() == ["temperature", "n", "good", "diversity", "repetition", "length", "cut_off"]
     assert row.index("0.85 (0.64 to 0.95)") == header.index("good")

@@ -27,6 +27,8 @@ def fill(tab, page="Outputs", **values):
     [
         {"text": AWKWARD + "'\"", "system": "It's\nshort", "valid_json": True},
         {"text": "Once upon", "raw": True, "fresh": True},
+        {"factor": "top_p", "levels": "0.5, off"},
+        {"factor": "system", "levels": "Be brief, please.\nBe kind."},
         {"source": "facts", "match": "contains", "samples": "1"},
         {"source": "from a file", "path": "it's.csv", "template": "Add {Body}", "match": "number"},
     ],
@@ -204,3 +206,15 @@ def test_a_stored_sweep_can_be_reopened(stub):
     tab.open_button.click()
     tab.stored.index = 1
     assert list(tab.run.frame["text"]) == list(run.frame["text"])
+
+
+def test_a_second_factor_gives_a_heat_map_and_its_winner_sets_both_parameters(stub):
+    stub.reply = lambda body: " word" * int(10 * body["temperature"] + 100 * body["top_p"])
+    panel = panel_for(stub)
+    tab = fill(panel.sweep, "Plot", factor="top_p", levels="0.5 0.9")
+    press(tab.run_button, tab)
+    tab.view.plot_choice.label = "length as a heat map"
+    assert tab.view.image.value
+    tab.view.page.value, tab.view.metric.value = "Best value", "length"
+    tab.view.apply_button.click()
+    assert (panel.lab.settings.temperature, panel.lab.settings.top_p) == (1, 0.9)

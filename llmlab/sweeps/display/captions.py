@@ -3,13 +3,14 @@
 import math
 from collections.abc import Sequence
 
-import numpy as np
 import pandas as pd
 
-from llmlab.analysis.metrics import Metric
-from llmlab.analysis.notes import caveats, counted
+from llmlab.analysis.metrics import METRICS, Metric
+from llmlab.analysis.notes import notes_about
 from llmlab.analysis.samples import Samples
 from llmlab.protocol import RunInfo
+from llmlab.protocol.notes import counted
+from llmlab.sweeps.display.provenance import held_fixed
 
 
 def number(value: float) -> str:
@@ -36,14 +37,6 @@ def span(low: float, high: float) -> str:
     return f"{number(low)} to {number(high)}"
 
 
-def listed(names: Sequence[str]) -> str:
-    return f"{', '.join(names[:-1])} and {names[-1]}" if len(names) > 1 else "".join(names)
-
-
-def title_of(metric: Metric, model_labelled: Sequence[str]) -> str:
-    return metric.title + (" (model-labelled)" if metric.name in model_labelled else "")
-
-
 def unit_of(metric: Metric, samples: Samples) -> str:
     if not metric.windowed or not samples.has_text.any():
         return metric.unit
@@ -56,21 +49,11 @@ def window_note(samples: Samples) -> str:
     return f"Diversity and repetition read each reply's {_window(samples)}, so that length can't sway them."
 
 
-def held_fixed(info: RunInfo, without: Sequence[str] = ()) -> str:
-    held = {name: value for name, value in info.held.items() if value is not None and name not in ("seed", *without)}
-    parts = [
-        counted(len(np.atleast_1d(value)), "stop string") if name == "stop" else f"{name}={value:g}"
-        for name, value in held.items()
-        if name == "stop" or isinstance(value, int | float)
-    ]
-    parts += [f"{name} set" for name, value in info.options.items() if value and name not in without]
-    return f"held fixed: {', '.join(parts)}" if parts else ""
-
-
 def sample_size(samples: Samples, n: Sequence[int] | None = None) -> str:
     """Such as `n = 24 per value, 3 prompts`."""
     counts = [count for count in (samples.count(samples.answered) if n is None else n) if count] or [0]
-    return f"n = {_range(min(counts), max(counts))} per value, {counted(samples.prompts, 'prompt')}"
+    each = "value" if samples.info.is_plain else "condition"
+    return f"n = {_range(min(counts), max(counts))} per {each}, {counted(samples.prompts, 'prompt')}"
 
 
 def interval_kind(metric: Metric, points: pd.DataFrame, over: str) -> str:
@@ -79,12 +62,26 @@ def interval_kind(metric: Metric, points: pd.DataFrame, over: str) -> str:
     return "95% intervals" + (" over prompts" if over == "prompts" else "")
 
 
-def subtitle(info: RunInfo, *parts: str) -> str:
-    return joined(f"{info.provider}/{info.model}", held_fixed(info) or "nothing else sent", *parts)
+def chosen_rows(info: RunInfo) -> str:
+    return f"where {' and '.join(info.queries)}" if info.queries else ""
 
 
-def warning(samples: Samples, info: RunInfo) -> str:
-    return joined(*(caveat.brief for caveat in caveats(samples, info)))
+def about(samples: Samples, intervals: str = "", n: Sequence[int] | None = None) -> list[str]:
+    """The phrases of a subtitle."""
+    info = samples.info
+    models = [model for model in info.models if not any(model in variant for variant in info.variants)]
+    if len(models) > 1:
+        models = [model.rpartition("/")[2] for model in models]
+    held = held_fixed(info) or ("nothing else sent" if info.is_plain else "")
+    phrases = [info.name or "", ", ".join(models), held, chosen_rows(info), sample_size(samples, n), intervals]
+    return list(filter(None, phrases))
+
+
+def warning(samples: Samples, metric: str = "") -> str:
+    briefs = [note.brief for note in notes_about(samples, metric)]
+    if metric in METRICS and METRICS[metric].in_tokens and len({one.model for one in samples.info.conditions}) > 1:
+        briefs.append("each model counts in its own tokens")
+    return joined(*dict.fromkeys(briefs))
 
 
 def joined(*parts: str) -> str:

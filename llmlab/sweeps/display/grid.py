@@ -1,16 +1,16 @@
-"""Replies side by side: a column for each value, and a row for each sample of each prompt."""
+"""Replies side by side: a column for each condition, and a row for each sample of each prompt."""
 
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import pandas as pd
 
-from llmlab.analysis.labels import in_axis_order
-from llmlab.analysis.notes import counted
+from llmlab.analysis.conditions import in_display_order
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.words import split
 from llmlab.errors import InputError
 from llmlab.protocol import RunInfo
+from llmlab.protocol.notes import counted
 from llmlab.settings.stored import read_count
 from llmlab.sweeps.display.captions import joined
 from llmlab.views.html import Html, render
@@ -20,16 +20,11 @@ _MOST_COLUMNS = 24
 
 
 def output_grid(
-    frame: pd.DataFrame,
-    info: RunInfo,
-    *,
-    prompts: int | str | Sequence[str] = 5,
-    samples: int = 3,
-    characters: int = 600,
+    frame: pd.DataFrame, info: RunInfo, *, prompts: int | str | Sequence[str], samples: int, characters: int
 ) -> Html:
     """The first `samples` replies to the first `prompts` prompts, or to those with the given ids."""
     grid = grid_of(frame, info, prompts=prompts, samples=samples, characters=characters)
-    return Html(render("sweeps/grid", grid=grid), f"Grid of replies by {info.parameter}: {grid['extent']}")
+    return Html(render("sweeps/grid", grid=grid), f"Grid of replies by {info.parameter or 'variant'}: {grid['extent']}")
 
 
 def grid_of(
@@ -38,22 +33,32 @@ def grid_of(
     samples, characters = read_count("samples", samples), read_count("characters", characters)
     known = list(frame["prompt_id"].unique())
     ids = _chosen(prompts, known)
-    labels = [info.labels[place] for place in in_axis_order(info.parameter, info.labels)]
-    labels = labels[:: -(-len(labels) // _MOST_COLUMNS) or 1]
+    columns = in_display_order(info)
+    columns = columns[:: -(-len(columns) // _MOST_COLUMNS)]
     first = sorted(frame["sample_id"].unique())[:samples]
-    if (cells := len(ids) * len(first) * len(labels)) > _MOST_CELLS:
+    if (cells := len(ids) * len(first) * len(columns)) > _MOST_CELLS:
         raise InputError(f"A grid holds up to {_MOST_CELLS:,} replies, not {cells:,}. Ask for fewer, or use save().")
-    shown = frame[frame["prompt_id"].isin(ids) & frame["sample_id"].isin(first) & frame["label"].isin(labels)]
+    shown = frame[frame["prompt_id"].isin(ids) & frame["sample_id"].isin(first) & frame["condition_id"].isin(columns)]
     blocks = []
     for _, rows in shown.groupby("prompt_id", sort=False):
-        lines = [_line(line, labels, info, characters) for _, line in rows.groupby("sample_id")]
-        blocks.append({"prompt": _shortened(rows["prompt"].iloc[0], characters), "lines": lines})
+        lines = [_line(line, columns, info, characters) for _, line in rows.groupby("sample_id")]
+        wordings = dict(zip(rows["condition_id"], rows["prompt"], strict=True))
+        prompts_shown = (
+            [wordings.get(number, "") for number in columns]
+            if len(set(wordings.values())) > 1
+            else [rows["prompt"].iloc[0]]
+        )
+        blocks.append({"prompts": [_shortened(prompt, characters) for prompt in prompts_shown], "lines": lines})
+    labels = info.labels
     extent = joined(
         f"{len(ids):,} of {counted(len(known), 'prompt')}",
         f"{len(first):,} of {counted(info.samples, 'sample')}",
-        f"{len(labels)} of {len(info.labels):,} values" * (len(labels) < len(info.labels)),
+        f"{len(columns)} of {len(labels):,} {'values' if info.is_plain else 'conditions'}"
+        if len(columns) < len(labels)
+        else "",
     )
-    return {"parameter": info.parameter, "labels": labels, "blocks": blocks, "extent": extent}
+    headers = [labels[number] for number in columns]
+    return {"parameter": info.parameter if info.is_plain else "", "labels": headers, "blocks": blocks, "extent": extent}
 
 
 def _chosen(prompts: int | str | Sequence[str], known: list[str]) -> list[str]:
@@ -65,25 +70,23 @@ def _chosen(prompts: int | str | Sequence[str], known: list[str]) -> list[str]:
     return ids
 
 
-def _line(rows: pd.DataFrame, labels: list[str], info: RunInfo, characters: int) -> list[dict[str, Any] | None]:
+def _line(rows: pd.DataFrame, columns: list[int], info: RunInfo, characters: int) -> list[dict[str, Any] | None]:
     """One sample's cells. Each marks how much of its opening it shares with the cell to its left."""
-    replies = Samples(rows.assign(error=None)).content  # a failed row shows what had arrived
-    by_label = {row["label"]: (row, text) for row, text in zip(rows.to_dict("records"), replies, strict=True)}
+    replies = Samples(rows.assign(error=None), info).content  # a failed row shows what had arrived
+    by_condition = {
+        row["condition_id"]: (row, text) for row, text in zip(rows.to_dict("records"), replies, strict=True)
+    }
     cells: list[dict[str, Any] | None] = []
     previous = ""
-    for label in labels:
-        if label not in by_label:
+    for number in columns:
+        if number not in by_condition:
             cells.append(None)
             previous = ""
             continue
-        row, text = by_label[label]
+        row, text = by_condition[number]
         text = _shortened(text, characters)
         same = _shared_words(previous, text)
-        scores = [
-            f"{name} {row[name]:.3g}" + " (model-labelled)" * (name in info.model_labelled)
-            for name in info.scores
-            if pd.notna(row[name])
-        ]
+        scores = [info.marked(name, f"{name} {row[name]:.3g}") for name in info.scores if pd.notna(row[name])]
         cells.append({"same": text[:same], "new": text[same:], "flag": _flag(row, text), "scores": joined(*scores)})
         previous = text
     return cells
@@ -105,7 +108,9 @@ def _flag(row: dict[Any, Any], text: str) -> str:
     if pd.notna(row["error"]):
         return f"failed: {_shortened(row['error'], 200)}"
     reason = "" if pd.isna(row["finish_reason"]) else row["finish_reason"]
-    return joined("empty" * (not text.strip()), {"length": "cut off", "stop": "", "tool_calls": ""}.get(reason, reason))
+    return joined(
+        "" if text.strip() else "empty", {"length": "cut off", "stop": "", "tool_calls": ""}.get(reason, reason)
+    )
 
 
 def _shortened(text: str, characters: int) -> str:

@@ -1,33 +1,34 @@
 """What a run shows in a notebook and in a terminal."""
 
-import pandas as pd
+from collections.abc import Mapping
 
-from llmlab.analysis.notes import counted, notes_on
+from llmlab.analysis.notes import notes_on
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.summary import summary_of
-from llmlab.protocol import RunInfo
-from llmlab.sweeps.display.captions import held_fixed, joined, window_note
+from llmlab.protocol.notes import counted, worded
+from llmlab.sweeps.display.captions import chosen_rows, joined, window_note
+from llmlab.sweeps.display.provenance import held_fixed, title_of_run, variants_in_full
 from llmlab.sweeps.display.tables import Table, summary_table
 from llmlab.views.html import render
 
 
-def overview_html(frame: pd.DataFrame, info: RunInfo) -> str:
-    """The run's summary table and its notes."""
-    samples = Samples(frame)
+def overview_html(samples: Samples, fixes: Mapping[str, str] | None = None, over: str = "samples") -> str:
+    """The run's summary table and its notes. `fixes` words those for an interface other than Python."""
+    info = samples.info
+    extent = joined(
+        counted(len(samples), "row"), counted(samples.prompts, "prompt"), chosen_rows(info), held_fixed(info)
+    )
     return render(
         "sweeps/result",
-        title=f"{info.parameter} sweep of {info.provider}/{info.model}",
-        lines=[joined(counted(len(frame), "row"), counted(samples.prompts, "prompt"), held_fixed(info))],
-        table=_table(samples, info),
+        title=title_of_run(info),
+        lines=[extent],
+        table=overview_table(samples, over),
         small_print=window_note(samples),
-        notes=notes_on(frame, info),
+        variants={} if info.factor else variants_in_full(info),
+        notes=[worded(note, fixes or {}) for note in notes_on(samples)],
     )
 
 
-def overview_table(frame: pd.DataFrame, info: RunInfo) -> Table:
+def overview_table(samples: Samples, over: str = "samples") -> Table:
     """`str()` of it suits a terminal."""
-    return _table(Samples(frame), info)
-
-
-def _table(samples: Samples, info: RunInfo) -> Table:
-    return summary_table(summary_of(samples, scores=info.scores), info.parameter, info.model_labelled)
+    return summary_table(summary_of(samples, None, over), samples.info)

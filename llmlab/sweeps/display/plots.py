@@ -1,166 +1,200 @@
-"""A run's plots. Each takes `ax`, draws only there and returns it."""
+"""A run's plots: what each one draws, and the words around it."""
 
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
+from llmlab.analysis.conditions import curves_of, in_axis_order
 from llmlab.analysis.intervals import check_over
-from llmlab.analysis.labels import in_axis_order
 from llmlab.analysis.metrics import METRICS, Metric, metric_named
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.summary import curve, has_figures, require, usual_metrics
 from llmlab.errors import InputError
-from llmlab.protocol import RunInfo
-from llmlab.sweeps.display import captions
+from llmlab.sweeps.display import captions, marks
 from llmlab.sweeps.display.bars import draw_finish_reasons, draw_tokens
-from llmlab.sweeps.display.value_axis import ValueAxis
-from llmlab.views.figures import BLUE, TEXT, banner, font, heading, literal, panels, say, styled
+from llmlab.sweeps.display.layers import Layer, Look, add_layer
+from llmlab.sweeps.display.provenance import held_fixed
+from llmlab.views.figures import BLUE, banner, heading, panels, say
+
+__all__ = ["Look", "plot_effects", "plot_heatmap", "plot_one", "plot_overview", "plot_run", "plot_tradeoff"]
 
 _BARS = {"finish_reasons": ("How replies ended", draw_finish_reasons), "tokens": ("Token usage", draw_tokens)}
+_ROW_INCHES = 0.42
 
 
-def plot_run(
-    frame: pd.DataFrame, info: RunInfo, what: str | None = None, *, ax: Axes | None = None, over: str = "samples"
-) -> Figure | Axes:
-    """A metric, a score, "finish_reasons", "tokens" or "cost" against the swept value. With none, an overview."""
-    samples = Samples(frame, info.labels)
+def plot_run(samples: Samples, what: str | None, look: Look, over: str = "samples") -> Figure | Axes:
     if what is not None:
-        return plot_one(samples, info, what, ax=ax, over=over)
-    if ax is not None:
+        return plot_one(samples, what, look, over)
+    if look.ax is not None:
         raise InputError(
             "The overview is a whole figure. To draw on ax, name one thing, as in plot('diversity', ax=ax)."
         )
-    return plot_overview(samples, info, over=over)
+    return plot_overview(samples, look, over)
 
 
-def plot_one(samples: Samples, info: RunInfo, what: str, *, ax: Axes | None = None, over: str = "samples") -> Axes:
+def plot_one(samples: Samples, what: str, look: Look, over: str = "samples") -> Axes:
     if what != "finish_reasons":
-        metric_named(what, samples.frame, also=["finish_reasons"])
+        metric_named(what, samples, also=["finish_reasons"])
         require(samples, what, over)
-    ax = styled(ax)
-    title, size, gaps = _draw(ax, samples, info, what, over)
-    heading(ax, title, captions.subtitle(info, size), captions.joined(captions.warning(samples, info), gaps))
-    return ax
+    info = samples.info
+    if info.parameter and (info.is_plain or what not in _BARS):
+        ax = look.axes(height=5.2 + 0.2 * len(info.variants))
+    else:
+        ax = look.axes(width=9, height=3 + _ROW_INCHES * samples.groups)
+    return _draw(ax, samples, what, look, over, alone=True)
 
 
-def plot_overview(samples: Samples, info: RunInfo, *, over: str = "samples", without: str | None = None) -> Figure:
+def plot_overview(samples: Samples, look: Look, over: str = "samples", without: str | None = None) -> Figure:
     check_over(over, samples.prompts)
-    diversity, repetition, length, _ = usual_metrics(samples)
-    scores = [score for score in info.scores if score != without]
-    names = [*scores, diversity if has_figures(samples, diversity) else repetition, length, *_BARS]
-    if len(names) % 2:
-        names.insert(-3, "end_loop" if repetition in names else repetition)
-    figure, axes = panels(len(names) // 2, 2, 11, 3.7 * len(names) / 2)
+    info = samples.info
+    diversity, repetition, length, cut_off = usual_metrics(samples)
+    has_curves = info.parameter and info.variants
+    names = [score for score in info.scores if score != without]
+    names += [
+        diversity if has_figures(samples, diversity) else repetition,
+        length,
+        *([cut_off] if has_curves else _BARS),
+    ]
+    mapped = names[0] if info.factor and info.parameter and not without and has_figures(samples, names[0]) else None
+    if (len(names) + bool(mapped)) % 2:
+        names.insert(names.index(length), "end_loop" if repetition in names else repetition)
+    rows = (len(names) + 1) // 2
+    height = 3.7 + 0.25 * len(info.variants) if info.parameter else 1.8 + _ROW_INCHES * samples.groups
+    figure, axes = panels(rows, 2, 11, height * rows, shown=look.shown)
+    if mapped:
+        _draw_heatmap(ax := axes.pop(0), samples, metric := metric_named(mapped, samples), look, over)
+        heading(ax, info.marked(metric.name, metric.title))
     for ax, name in zip(axes, names, strict=True):
-        title, _, gaps = _draw(ax, samples, info, name, over)
-        heading(ax, title, warning=gaps)
-    words = metric_named(length, samples.frame)
-    kind = captions.interval_kind(words, curve(samples, words, over), over)
-    subtitle = captions.subtitle(info, captions.sample_size(samples), kind)
-    banner(figure, f"What {info.parameter} does", subtitle, captions.warning(samples, info))
+        _draw(ax, samples, name, Look(color=look.color), over, alone=False)
+    for ax in () if info.parameter else axes[1::2]:
+        ax.tick_params(labelleft=False)
+    words = metric_named(length, samples)
+    about = captions.about(samples, captions.interval_kind(words, curve(samples, words, over), over))
+    title = look.title or info.name or (f"What {info.parameter} does" if info.parameter else "The conditions compared")
+    banner(figure, title, captions.joined(*(phrase for phrase in about if phrase != title)), captions.warning(samples))
     return figure
 
 
-def plot_tradeoff(
-    frame: pd.DataFrame, info: RunInfo, quality: str, *, ax: Axes | None = None, over: str = "samples"
-) -> Axes:
-    """A score against diversity, with a point for each value."""
-    return tradeoff_of(Samples(frame, info.labels), info, quality, ax=ax, over=over)
+def plot_tradeoff(samples: Samples, quality: str, look: Look, over: str = "samples") -> Axes:
+    metric, diversity, info = require(samples, quality, over), require(samples, "diversity", over), samples.info
+    points = _points(samples, metric, over).join(curve(samples, diversity, over).add_prefix("x_"))
+    points["joined"] = points["value"].notna() & bool(info.parameter)
+    title = f"{info.marked(metric.name, metric.title)} against diversity"
+    unplaced = [info.labels[number] for number in points.index[points["x_mean"].isna() | points["mean"].isna()]]
+    layer = _layer(samples, metric, points, look, over, f"no point for {', '.join(unplaced)}" if unplaced else "")
+    across = f"Diversity: {diversity.unit}"
+    layer = replace(layer, across=across, title=f"{title}, by {info.parameter}" if info.parameter else title)
+    return add_layer(look.axes(height=5.2 + 0.2 * len(layer.points)), layer, marks.draw_tradeoff)
 
 
-def tradeoff_of(
-    samples: Samples, info: RunInfo, quality: str, *, ax: Axes | None = None, over: str = "samples"
-) -> Axes:
-    metric, diversity = require(samples, quality, over), require(samples, "diversity", over)
-    order = in_axis_order(info.parameter, samples.labels)
-    x, y = curve(samples, diversity, over).iloc[order], curve(samples, metric, over).iloc[order]
-    ax = styled(ax)
-    ax.hlines(y["mean"], x["low"], x["high"], color=BLUE, alpha=0.3)
-    ax.vlines(x["mean"], y["low"], y["high"], color=BLUE, alpha=0.3)
-    ax.plot(x["mean"].drop("off", errors="ignore"), y["mean"].drop("off", errors="ignore"), color=BLUE, linewidth=1.5)
-    ax.plot(x["mean"], y["mean"], "o", color=BLUE, markersize=8, clip_on=False, in_layout=False)
-    ax.set_xlim(-0.03, 1.03)
-    ax.set_xlabel("Diversity: " + captions.unit_of(diversity, samples).replace("\n", " "), **font())
-    metric_axis(ax, metric, samples)
-    _name_points(ax, x["mean"], y["mean"])
-    size = captions.joined(captions.sample_size(samples, list(y["n"])), captions.interval_kind(metric, y, over))
-    title = f"{captions.title_of(metric, info.model_labelled)} against diversity, by {info.parameter}"
-    unplaced = list(x.index[x["mean"].isna() | y["mean"].isna()])
-    gaps = f"no point for {', '.join(unplaced)}" if unplaced else ""
-    heading(ax, title, captions.subtitle(info, size), captions.joined(captions.warning(samples, info), gaps))
+def plot_heatmap(samples: Samples, name: str, look: Look, over: str = "samples") -> Axes:
+    metric, info = require(samples, name, over), samples.info
+    if not (info.parameter and info.variants):
+        raise InputError(
+            'A heat map needs two factors, as in lab.sweep(prompts, "temperature", by={"top_p": [0.5, 1]}).'
+        )
+    ax = look.axes(width=9, height=2.6 + 0.6 * len(info.variants))
+    points = _draw_heatmap(ax, samples, metric, look, over)
+    layer = _layer(
+        samples, metric, points, look, over, _gaps(samples, metric, points).replace("hollow points", "some cells")
+    )
+    heading(ax, layer.title, captions.joined(*layer.about), layer.warning, look.title)
     return ax
 
 
-def metric_axis(ax: Axes, metric: Metric, samples: Samples) -> None:
-    """Scale and label the y axis after drawing. It starts at 0 where it can, so that a small effect looks small."""
-    ax.set_ylabel(captions.unit_of(metric, samples), **font())
-    low, high = ax.dataLim.intervaly
-    if not np.isfinite(high):
-        return
-    ax.yaxis.set_major_formatter(FuncFormatter(plain_tick))
-    if metric.log_axis and low > 0 and high > 10 * low:
-        ax.set_yscale("log")
-        ax.yaxis.set_major_locator(LogLocator(subs=(1, 3) if high < 1000 * low else (1,)))
-        ax.yaxis.set_major_formatter(FuncFormatter(plain_tick))
-        ax.yaxis.set_minor_formatter(NullFormatter())
-        ax.set_ylabel(f"{metric.unit}\n(log scale)", **font())
-    elif metric.scale and metric.scale.high == 1 and (metric.scale.rate or high > 0.4):
-        ax.set_ylim(0, 1.03)
-        if metric.scale.rate:
-            ax.yaxis.set_major_formatter(PercentFormatter(1))
-    elif low >= 0:
-        ax.set_ylim(0, 1.08 * high or 1)
+def plot_effects(samples: Samples, name: str, effects: pd.DataFrame, look: Look) -> Axes:
+    ax = look.axes(width=9, height=3.1 + _ROW_INCHES * len(effects))
+    unit = captions.unit_of(metric_named(name, samples), samples)
+    marks.draw_effects(ax, effects, unit, [*look.colours(), BLUE][0])
+    baseline = replace(samples.info, conditions=samples.info.conditions[:1])
+    size = captions.sample_size(samples, list(effects["pairs"]))
+    about = [*baseline.models, held_fixed(baseline).replace("held fixed", "baseline"), size, "95% intervals"]
+    heading(ax, "", captions.joined(*about), captions.warning(samples), look.title)
+    return ax
 
 
-def plain_tick(value: float, _: Any = None) -> str:
-    return f"{value:,.10f}".rstrip("0").rstrip(".") if abs(value) < 1e9 else f"{value:.0e}"
-
-
-def incomplete(points: pd.DataFrame, metric: Metric, planned: float) -> tuple[list[str], str]:
-    """The labels whose points rest on fewer rows than were planned, and words that explain their hollow markers."""
-    full = points["n"].max() if metric.scale is None else planned
-    partial = list(points.index[points["n"].between(1, full - 1)])
-    absent = list(points.index[points["mean"].isna()])
-    words = f"no figure at {', '.join(absent[:6])}{', …' * (len(absent) > 6)}" if 0 < len(absent) < len(points) else ""
-    fewest = f"hollow points lack rows (n down to {points['n'][partial].min():,} of {full:,.0f})" if partial else ""
-    return partial, captions.joined(fewest, words)
-
-
-def _draw(ax: Axes, samples: Samples, info: RunInfo, what: str, over: str) -> tuple[str, str, str]:
-    """Draw one panel, and return its title, its sample size and its gaps in words."""
+def _draw(ax: Axes, samples: Samples, what: str, look: Look, over: str, *, alone: bool) -> Axes:
+    """One panel. `alone`, it says all about the run; in the overview, only its own gaps."""
+    info = samples.info
     if what in _BARS:
         title, draw = _BARS[what]
-        return title, captions.sample_size(samples), draw(ax, samples, info)
-    metric = metric_named(what, samples.frame)
-    points = curve(samples, metric, over)
-    hollow, gaps = incomplete(points, metric, info.planned / max(len(info.labels), 1))
-    ValueAxis(ax, info.parameter, samples.labels).curve(points, hollow=hollow)
-    metric_axis(ax, metric, samples)
+        gaps = draw(ax, samples)
+        about, warning = (captions.about(samples), captions.warning(samples, what)) if alone else ([], "")
+        heading(ax, title, captions.joined(*about), captions.joined(warning, gaps), look.title)
+        return ax
+    metric = metric_named(what, samples)
+    points = _points(samples, metric, over)
+    gaps = _gaps(samples, metric, points)
+    layer = _layer(samples, metric, points, look, over, gaps)
+    if not alone:
+        layer = replace(layer, about=[], warning=gaps)
+    elif not info.parameter:
+        layer = replace(
+            layer, points={"": layer.points[""].sort_values("mean", ascending=metric.less_is_better, kind="stable")}
+        )
+    add_layer(ax, layer, marks.draw_curves if info.parameter else marks.draw_ranking)
     if points["mean"].isna().all():
         reason = "no prompt has it at every value" if has_figures(samples, what) else metric.missing
         say(ax, f"Nothing to draw: {reason if samples.answered.any() else Metric.missing}.")
-    title = captions.title_of(metric, info.model_labelled)
+    return ax
+
+
+def _draw_heatmap(ax: Axes, samples: Samples, metric: Metric, look: Look, over: str) -> pd.DataFrame:
+    info, points = samples.info, _points(samples, metric, over)
+    columns = points.drop_duplicates("name")
+    labels = columns["name"].iloc[in_axis_order(info.parameter, list(columns["value"]))]
+    cells = {name: own.reindex(labels) for name, own in _by_variant(samples, points).items()}
+    if info.factor:
+        levels = {condition.variant: condition.level for condition in info.conditions}
+        names = [info.variants[n] for n in in_axis_order(info.factor, [levels[name] for name in info.variants])]
+        cells = {name: cells[name] for name in reversed(names)}
+    marks.draw_heatmap(ax, str(info.parameter), cells, metric, [*look.colours(), BLUE][0])
+    return points
+
+
+def _points(samples: Samples, metric: Metric, over: str) -> pd.DataFrame:
+    """The metric's curve, with each point's name and value, and whether it lacks rows."""
+    info, points = samples.info, curve(samples, metric, over)
+    full = points["n"].max() if metric.scale is None else np.array([one.planned for one in info.conditions])
+    return points.assign(
+        name=[str(one.label) for one in info.conditions] if info.parameter else info.labels,
+        value=np.array([one.value for one in info.conditions], dtype=float),
+        full=full,
+        hollow=(points["n"] > 0) & (points["n"] < full),
+    )
+
+
+def _by_variant(samples: Samples, points: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    return {name: points.iloc[numbers].set_index("name") for name, numbers in curves_of(samples.info).items()}
+
+
+def _layer(samples: Samples, metric: Metric, points: pd.DataFrame, look: Look, over: str, gaps: str) -> Layer:
+    info = samples.info
+    title = info.marked(metric.name, metric.title)
     if metric is METRICS["cost"]:
         title += f": ${captions.number(float(np.nansum(metric.of(samples))))} in all"
-    kind = captions.interval_kind(metric, points, over)
-    return title, captions.joined(captions.sample_size(samples, list(points["n"])), kind), gaps
+    return Layer(
+        across=info.parameter or "a row per variant",
+        metric=metric,
+        unit=captions.unit_of(metric, samples),
+        title=title,
+        about=captions.about(samples, captions.interval_kind(metric, points, over), list(points["n"])),
+        warning=captions.joined(captions.warning(samples, metric.name), gaps),
+        points=_by_variant(samples, points),
+        look=look,
+    )
 
 
-def _name_points(ax: Axes, x: "pd.Series[float]", y: "pd.Series[float]") -> None:
-    """Label each point. Those that nearly coincide share a label."""
-    names: dict[tuple[float, float], list[str]] = {}
-    to_fraction = (ax.transScale + ax.transLimits).transform
-    for label in x.index[x.notna() & y.notna()]:
-        point = (x[label], y[label])
-        near = (other for other in names if np.all(np.abs(to_fraction(other) - to_fraction(point)) < (0.06, 0.05)))
-        names.setdefault(next(near, point), []).append(label)
-    for point, labels in names.items():
-        across, up = to_fraction(point)
-        text = ", ".join(labels) if len(labels) < 5 else f"{labels[0]} … {labels[-1]}"
-        offset = (-7 if across > 0.92 else 7, -16 if up > 0.92 else 7)
-        side = "right" if across > 0.92 else "left"
-        ax.annotate(literal(text), point, offset, textcoords="offset points", ha=side, **font(TEXT))
+def _gaps(samples: Samples, metric: Metric, points: pd.DataFrame) -> str:
+    """Words for the points that are hollow or absent."""
+    words = []
+    if points["hollow"].any():
+        fewest = points[points["hollow"]].nsmallest(1, "n").iloc[0]
+        words.append(f"hollow points lack rows (n down to {fewest['n']:,} of {fewest['full']:,})")
+    absent = [samples.info.labels[number] for number in points.index[points["mean"].isna()]]
+    if 0 < len(absent) < len(points):
+        words.append(f"no figure at {', '.join([*absent[:6], '…'] if len(absent) > 6 else absent)}")
+    return captions.joined(*words)

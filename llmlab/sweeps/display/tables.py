@@ -1,10 +1,11 @@
 """Summaries and differences as people read them: each figure beside its interval."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import pandas as pd
 
+from llmlab.protocol import RunInfo
 from llmlab.sweeps.display.captions import number, span
 
 _COUNTS = ("n", "failed", "empty")
@@ -22,40 +23,55 @@ class Table:
         return "\n".join(lines)
 
 
-def summary_table(summary: pd.DataFrame, parameter: str, model_labelled: Sequence[str] = ()) -> Table:
+def summary_table(summary: pd.DataFrame, info: RunInfo) -> Table:
     """`str()` of it suits a terminal. Counts that are all 0 and metrics with no figure are left out."""
     counts = [name for name in _COUNTS if name == "n" or summary[name].any()]
     parts = {f"{name}_{part}" for name in summary for part in ("low", "high", "n")}
-    keys = [name for name in ("run", "label") if name in summary]
+    keys = _keys(summary, info.parameter)
     metrics = [str(name) for name in summary if name not in {*keys, "value", *_COUNTS, *parts}]
     metrics = [name for name in metrics if summary[name].notna().any()]
     rows = []
     for row in summary.to_dict("records"):
-        cells = [(row[key], "") for key in keys] + [(f"{row[name]:,}", "") for name in counts]
+        cells = _key_cells(row, keys) + [(f"{row[name]:,}", "") for name in counts]
         for name in metrics:
             n = row.get(f"{name}_n", row["n"])
-            asides = [span(row.get(f"{name}_low", pd.NA), row.get(f"{name}_high", pd.NA)), f"n={n:,}" * (n != row["n"])]
+            asides = [
+                span(row.get(f"{name}_low", pd.NA), row.get(f"{name}_high", pd.NA)),
+                f"n={n:,}" if n != row["n"] else "",
+            ]
             cells.append((number(row[name]), ", ".join(filter(None, asides))))
         rows.append(cells)
-    titles = [name + " (model-labelled)" * (name in model_labelled) for name in metrics]
-    return Table([*keys[:-1], parameter, *counts, *titles], rows)
+    return Table([*keys.values(), *counts, *map(info.marked, metrics)], rows)
 
 
-def differences_table(gaps: pd.DataFrame, parameter: str) -> Table:
+def differences_table(gaps: pd.DataFrame, parameter: str | None = None) -> Table:
     kind = "ratio" if "ratio" in gaps else "difference"
-    keys = (
-        {"parameter": "parameter", "baseline": "from", "label": "to"} if "parameter" in gaps else {"label": parameter}
-    )
+    keys = _keys(gaps, parameter)
+    if not parameter or "variant" in gaps:
+        keys["baseline"] = "against"
     rows = [
         [
-            *((row[key], "") for key in keys),
-            ("+" * (kind == "difference" and row[kind] > 0) + number(row[kind]), span(row["low"], row["high"])),
+            *_key_cells(row, keys),
+            (
+                ("+" if kind == "difference" and row[kind] > 0 else "") + number(row[kind]),
+                span(row["low"], row["high"]),
+            ),
             (f"{row['pairs']:,}", ""),
             (row["verdict"], "" if pd.isna(row["p_holm"]) else _p_value(row["p_holm"])),
         ]
         for row in gaps.to_dict("records")
     ]
     return Table([*keys.values(), kind, "pairs", "verdict"], rows)
+
+
+def _keys(table: pd.DataFrame, parameter: str | None) -> dict[str, str]:
+    """The header of each column that names a condition."""
+    headers = {"variant": "variant", "parameter": "parameter", "label": "value" if "parameter" in table else parameter}
+    return {name: str(header) for name, header in headers.items() if name in table}
+
+
+def _key_cells(row: dict[Any, Any], keys: dict[str, str]) -> list[tuple[str, str]]:
+    return [("" if pd.isna(row[key]) else row[key], "") for key in keys]
 
 
 def _p_value(p: float) -> str:

@@ -8,9 +8,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import NullLocator
 
-from llmlab.analysis.labels import numbers_of, off_comes_first
+from llmlab.analysis.conditions import off_comes_first
 from llmlab.analysis.words import Floats
-from llmlab.views.figures import BLUE, GREY, font, literal
+from llmlab.views.figures import GREY, font, literal
 
 _MOST_TICKS = 12
 
@@ -18,9 +18,9 @@ _MOST_TICKS = 12
 class ValueAxis:
     """Values stand at their own numbers, so that a user can draw on the axes. `off` stands apart, unjoined."""
 
-    def __init__(self, ax: Axes, parameter: str, labels: Sequence[str]) -> None:
-        self.ax = ax
-        self.numbers = pd.Series(numbers_of(labels), index=list(labels))
+    def __init__(self, ax: Axes, parameter: str, values: "pd.Series[float]") -> None:
+        """`values` is by label, and missing for `off`."""
+        self.ax, self.numbers = ax, values
         numbers = np.unique(self.numbers.dropna())
         spacing = self._choose_scale(numbers)
         forward, back = ax.xaxis.get_transform().transform, ax.xaxis.get_transform().inverted().transform
@@ -40,15 +40,7 @@ class ValueAxis:
         ticks = self.positions.sort_values().drop_duplicates()
         label_ticks(ax, parameter + spacing, ticks.to_numpy(), list(ticks.index))
 
-    def curve(
-        self,
-        points: pd.DataFrame,
-        *,
-        color: str = BLUE,
-        marker: str = "o",
-        nudge: float = 0,
-        hollow: Sequence[str] = (),
-    ) -> Any:
+    def curve(self, points: pd.DataFrame, color: Any, marker: str, nudge: float) -> Any:
         """Draw `mean`, `low` and `high`, indexed by label, and return the line. A missing mean leaves a gap."""
         scale = self.ax.xaxis.get_transform()
         moved = scale.transform(self.positions[points.index].to_numpy()) + nudge * self._step
@@ -59,7 +51,7 @@ class ValueAxis:
         (line,) = self.ax.plot(joined["x"], joined["mean"], linewidth=2.2, **style)
         self.ax.fill_between(joined["x"], joined["low"], joined["high"], color=color, alpha=0.15, linewidth=0)
         self.ax.vlines(points["x"], points["low"], points["high"], color=color, alpha=0.55, linewidth=1.4)
-        for dots, face in ((points.drop(joined.index), color), (points[points.index.isin(hollow)], "white")):
+        for dots, face in ((points.drop(joined.index), color), (points[points["hollow"]], "white")):
             if len(dots):
                 self.ax.plot(dots["x"], dots["mean"], linestyle="", markerfacecolor=face, **style)
         return line
@@ -67,6 +59,7 @@ class ValueAxis:
     def _choose_scale(self, numbers: Floats) -> str:
         """Linear if that leaves the values room, else logarithmic, else evenly spaced. Returns words for the label."""
         if _has_room(numbers):
+            self.ax.set_xscale("linear")
             return ""
         if numbers[0] > 0 and _has_room(np.log(numbers)):
             self.ax.set_xscale("log")
@@ -88,6 +81,17 @@ def label_ticks(ax: Axes, name: str, positions: Floats, labels: Sequence[str]) -
     ax.set_xticks(positions[shown], [texts[place] for place in shown])
     ax.xaxis.set_minor_locator(NullLocator())
     ax.set_xlabel(name, **font())
+
+
+def name_rows(ax: Axes, names: Sequence[str]) -> None:
+    """Make the y axis a list, with the first name at the top."""
+    shortened = (name if len(name) <= 80 else f"{name[:79]}…" for name in names)
+    ax.set_yticks(
+        np.arange(len(names)), [literal(name.replace("/", "/ "), 30).replace("/ ", "/") for name in shortened], **font()
+    )
+    ax.set_ylim(len(names) - 0.5, -0.5)
+    ax.grid(False, axis="y")
+    ax.grid(axis="x", color="#E6E6E6")
 
 
 def _has_room(numbers: Floats) -> bool:

@@ -1,0 +1,58 @@
+"""The store's schema, as the steps that build it."""
+
+import json
+import sqlite3
+from dataclasses import replace
+from datetime import UTC, datetime
+
+from llmlab.files.format_1 import upgraded_info
+
+APPLICATION_ID = 0x4C4C4D4C  # "LLML"
+
+
+def _create(database: sqlite3.Connection) -> None:
+    for statement in (
+        # A failure has no key, so that it is never reused. Ids are never reused either, since rows point at them.
+        "CREATE TABLE samples (id INTEGER PRIMARY KEY AUTOINCREMENT, key BLOB, record TEXT NOT NULL)",
+        "CREATE INDEX samples_by_key ON samples (key)",
+        "CREATE TABLE runs (id INTEGER PRIMARY KEY AUTOINCREMENT, created REAL, info TEXT, layout TEXT)",
+        """CREATE TABLE run_rows (run INTEGER, position INTEGER, sample INTEGER, cached INTEGER,
+                                  PRIMARY KEY (run, position)) WITHOUT ROWID""",
+        "CREATE TABLE asks (id INTEGER PRIMARY KEY, record TEXT NOT NULL)",
+        "CREATE TABLE findings (key TEXT PRIMARY KEY, finding TEXT NOT NULL)",
+        f"PRAGMA application_id = {APPLICATION_ID}",
+    ):
+        database.execute(statement)
+
+
+def _key_rows_by_condition(database: sqlite3.Connection) -> None:
+    """A row was known by its position in a grid of prompts, values and samples."""
+    database.execute("ALTER TABLE run_rows RENAME TO positions")
+    database.execute(
+        """CREATE TABLE run_rows (run INTEGER, prompt INTEGER, condition INTEGER, draw INTEGER, sample INTEGER,
+                                  cached INTEGER, PRIMARY KEY (run, prompt, condition, draw)) WITHOUT ROWID"""
+    )
+    for (run,) in database.execute("SELECT id FROM runs").fetchall():
+        created, *texts = database.execute("SELECT created, info, layout FROM runs WHERE id = ?", (run,)).fetchone()
+        old, layout = map(json.loads, texts)
+        by_value = next(iter(layout["accounts"].values()))  # they are the same for each kind of prompt
+        accounts = {
+            label: account | {"fallback_for": layout["fallback_for"]}
+            for label, account in zip(old["labels"], by_value, strict=True)
+        }
+        date = datetime.fromtimestamp(created, UTC).isoformat(timespec="seconds")
+        info = replace(upgraded_info(old, accounts), created=date)
+        layout = {"prompts": layout["prompts"], "dtypes": layout["dtypes"], "starts": [0] * len(accounts)}
+        upgraded = json.dumps(info.to_data()), json.dumps(layout)
+        database.execute("UPDATE runs SET info = ?, layout = ? WHERE id = ?", (*upgraded, run))
+        database.execute(
+            """INSERT INTO run_rows SELECT run, position / :samples / :values, position / :samples % :values,
+                                           position % :samples, sample, cached FROM positions WHERE run = :run""",
+            {"run": run, "samples": old["samples"], "values": len(accounts)},
+        )
+    database.execute("DROP TABLE positions")
+    database.execute("ALTER TABLE runs DROP COLUMN created")
+
+
+# Append only: a file's user_version is the number of these that it has had.
+MIGRATIONS = (_create, _key_rows_by_condition)

@@ -1,0 +1,29 @@
+"""From a design to its Run, or to what that would cost."""
+
+from collections.abc import Awaitable, Callable
+
+from llmlab.protocol import Emit
+from llmlab.sweeps.estimate import Estimate
+from llmlab.sweeps.plan import Design
+from llmlab.sweeps.run import Run
+from llmlab.sweeps.runner import Runner, decided
+
+Draw = Callable[[Design, Emit], Awaitable[Run | Estimate]]
+
+
+async def draw(
+    design: Design, emit: Emit, *, keep: Callable[[Run], None], fresh: bool, dry_run: bool, check: bool
+) -> Run | Estimate:
+    """`keep` gets the finished rows however it ends."""
+    design = await decided(design, emit)
+    runner = await Runner.prepare(design, emit, fresh=fresh)
+    if dry_run:
+        return runner.estimate()
+    try:
+        await runner.run(emit, check=check)
+    finally:
+        clients = {condition.client.name: condition.client for condition in design.conditions}
+        run = Run(runner.frame(), runner.info, tuple(clients.values()))
+        if runner.started:
+            keep(run)
+    return run

@@ -1,0 +1,33 @@
+"""Some of a run's rows, with an `info` that is true of them."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+
+from llmlab.protocol import ConditionInfo, Note, RunInfo
+
+_PICKED = Note(
+    "picked",
+    "The query kept other samples under one condition than under another, which can flatter either.",
+    brief="rows picked by their outcome",
+)
+
+
+def subset(whole: pd.DataFrame, info: RunInfo, part: pd.DataFrame, query: str) -> tuple[pd.DataFrame, RunInfo]:
+    """The rows that a query chose, and the conditions that still have any."""
+    conditions, kept = planned_for(whole, info, part), np.unique(part["condition_id"])
+    names = ("prompt_id", "condition_id", "sample_id")
+    by_design = np.logical_and.reduce([whole[name].isin(part[name].unique()) for name in names]).sum() == len(part)
+    notes = info.notes if by_design or _PICKED in info.notes else [*info.notes, _PICKED]
+    info = replace(info, conditions=[conditions[n] for n in kept], queries=[*info.queries, query], notes=notes, id=None)
+    return part.assign(condition_id=np.searchsorted(kept, part["condition_id"])).reset_index(drop=True), info
+
+
+def planned_for(whole: pd.DataFrame, info: RunInfo, part: pd.DataFrame) -> list[ConditionInfo]:
+    """The conditions, less the rows that were left out on purpose. Rows that were never drawn are still missing."""
+    drawn, kept = (np.bincount(frame["condition_id"], minlength=len(info.conditions)) for frame in (whole, part))
+    return [
+        replace(condition, planned=condition.planned - int(left_out))
+        for condition, left_out in zip(info.conditions, drawn - kept, strict=True)
+    ]
