@@ -28,9 +28,13 @@ COLUMNS = {
     "latency_s": "float64",
     "created": "datetime64[us, UTC]",
     "served_model": "string",
+    "reply_id": "string",  # this and the next two are what the server said of itself
+    "system_fingerprint": "string",
+    "upstream": "string",  # the provider behind a router
     "fallback_for": "string",  # the preferred model, if it was not there
     "cached": "bool",
     "error": "string",
+    "error_kind": "string",  # one of CAUSED_BY_REPLY, or missing where the reply had no part in the error
     "sent": "object",  # {setting: value}
     "dropped": "object",  # {setting: reason}
     "prompt_kind": "string",  # "chat", "raw" or "messages"
@@ -42,6 +46,7 @@ COLUMNS = {
     "logprobs": "object",  # [float or None], or None
     "logprobs_kind": "string",
 }
+CAUSED_BY_REPLY = ("invalid", "filtered", "timeout")
 RowKey = tuple[int, int, int]  # the numbers of a row's prompt, condition and sample
 RESERVED = {*COLUMNS, "entropy", "kept"}
 

@@ -45,6 +45,9 @@ class ConditionInfo:
 class ScoreInfo:
     rule: str = ""  # the scorer as code, where that is known
     model_labelled: bool = False
+    pass_or_fail: bool | None = None  # None if it was saved before scorers declared this
+    low: float | None = None  # the bounds that its scorer declares
+    high: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
