@@ -1,182 +1,192 @@
-"""Do the 95% intervals cover the truth, and how often is chance called a finding?
+"""Do the 95% intervals cover the truth, and how often is chance called a finding or a winner?
 
-Simulated sweeps with a known truth go through llmlab's own interval code, beside a plain t interval.
+Simulated sweeps with a known truth go through llmlab's own interval code. `--against` sets release 0.1.0 beside it.
 """
 
 import argparse
 import itertools
-from dataclasses import dataclass, replace
-from functools import cache
+import subprocess
+import sys
+import types
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
-from llmlab.analysis.intervals import ALPHA, RATE, estimate, holm, paired
-from llmlab.analysis.metrics import METRICS
-from llmlab.analysis.variety import pairwise_distance, pseudo_values
-from llmlab.analysis.words import Corpus
+from benchmarks.worlds import WORLDS
+from llmlab.analysis import intervals
+from llmlab.analysis.intervals import ALPHA, holm
+from llmlab.analysis.samples import FEWEST_PROMPTS
 
-PROMPTS = (1, 2, 3, 10, 30)
-SAMPLES = (4, 8, 32)
-VALUES = 6  # the first five have the same truth; the last has a real effect
-TOKEN_LIMIT = 96
+# Prompts, samples, and what the interval is about.
+SHAPES = [
+    *((prompts, samples, "samples") for prompts in (1, 3, 10, 30) for samples in (4, 8, 32)),
+    *((prompts, samples, "prompts") for prompts, samples in ((FEWEST_PROMPTS, 4), (40, 8), (100, 4))),
+]
+# Whether every prompt behaves the same, and the chance that a sample keeps its shared draw at a value.
+SETTINGS = ((True, 0.8), (False, 0.8), (True, 0))
+EFFECT = np.array([0, 0, 0, 0, 0, 1])[:, None]  # five values with the same truth, and one with a real effect
+EQUALS = (2, 3, 7, 20, 50)
 ROWS_AT_ONCE = 100_000
+RELEASE = "75e2715"
 
 
-@dataclass(frozen=True)
-class World:
-    alike: bool  # every prompt behaves the same, which is hardest for a rate's few possible outcomes
-    coupling: float  # the chance that a sample keeps its shared draw at a value
+def simulate(world, random, sweeps, effect, shape, setting):
+    """Rows [sweep, value, prompt, sample], the truth [sweep, value], and what was drawn to get them."""
+    (prompts, samples, over), (alike, coupling) = shape, setting
+    size = sweeps, len(effect), prompts, samples
+    luck = np.where(random.random(size) < coupling, random.random((sweeps, 1, prompts, samples)), random.random(size))
+    difficulty = np.full((sweeps, 1, prompts), 0.4) if alike else random.random((sweeps, 1, prompts))
+    rows, truth = world.draw(luck, difficulty, effect)
+    if over == "prompts" and not alike:
+        everywhere = (np.arange(400)[None, None] + 0.5) / 400
+        truth = world.draw(np.full((1, len(effect), 400, 3), 0.5), everywhere, effect)[1]
+    return rows, np.broadcast_to(truth.mean(axis=2), size[:2]), (luck, difficulty, effect)
 
 
-WORLDS = (World(alike=True, coupling=0.8), World(alike=False, coupling=0.8), World(alike=True, coupling=0))
+def flat(rows):
+    group, prompt, _ = np.indices((rows.shape[0] * rows.shape[1], *rows.shape[2:]))
+    return rows.ravel(), group.ravel(), prompt.ravel()
 
 
-@dataclass(frozen=True)
-class Sweeps:
-    rows: np.ndarray  # [sweep, value, prompt, sample]
-    truth: np.ndarray  # [sweep, value]
-    ceiling: np.ndarray | None = None  # [sweep, value]
-    picks: np.ndarray | None = None  # which of `replies()` each row is
+class Today:
+    def __init__(self, world, over):
+        self.world, self.scale, self.over = world, world.scale, over
+
+    def means(self, rows):
+        wanted = np.full(rows[..., 0, 0].size, rows[0, 0].size)
+        ceiling = np.full(len(wanted), float(self.world.limit)) if self.world.limit else None
+        return intervals.estimate(*flat(rows), wanted, self.scale, over=self.over, ceiling=ceiling)
+
+    def gaps(self, first, second):
+        wanted = np.full(first[..., 0, 0].size, first[0, 0].size)
+        sides = self.means(first + 0 * second), self.means(second + 0 * first)
+        return intervals.paired(*flat(first - second), wanted, *sides, self.scale, self.over)
+
+    def p_values(self, gaps, sweeps, *, picked=False):
+        equals = holm(gaps.p_value_among_equals().reshape(sweeps, -1), picked=picked)
+        return np.maximum(gaps.p_value().reshape(sweeps, -1), equals)
 
 
-def draws(random, shape, world):
-    """Uniform numbers, coupled across values as seeds are, and a difficulty from 0 to 1 for each prompt."""
-    sweeps, _, prompts, samples = shape
-    shared = random.random((sweeps, 1, prompts, samples))
-    luck = np.where(random.random(shape) < world.coupling, shared, random.random(shape))
-    return luck, np.full((sweeps, 1, prompts), 0.5) if world.alike else random.random((sweeps, 1, prompts))
+class Released(Today):
+    """The intervals of 0.1.0, read from git."""
+
+    code = None
+
+    def __init__(self, world, over):
+        super().__init__(world, over)
+        if Released.code is None:
+            source = subprocess.check_output(["git", "show", f"{RELEASE}:llmlab/analysis/intervals.py"], text=True)
+            Released.code = sys.modules["released"] = types.ModuleType("released")
+            exec(source.replace("analysis.samples import", "analysis.intervals import"), vars(Released.code))
+        reach = (1, 1) if world.scale.rate else (0.25, 1) if world.scale.rows_for_spread == 3 else (0.5, 0.5)
+        self.scale = replace(world.scale, reach=reach)
+
+    def means(self, rows):
+        ceiling = None
+        if limit := self.world.limit:
+            ceiling = np.where(np.isclose(rows, limit).any(axis=(2, 3)), limit, np.inf).ravel()
+        return self.code.estimate(*flat(rows), rows[..., 0, 0].size, self.scale, over=self.over, ceiling=ceiling)
+
+    def gaps(self, first, second):
+        sides = self.means(first + 0 * second), self.means(second + 0 * first)
+        return self.code.paired(*flat(first - second), *sides, self.scale, over=self.over)
+
+    def p_values(self, gaps, sweeps, *, picked=False):
+        return holm(gaps.p_value().reshape(sweeps, -1))
 
 
-def effect(before, after):
-    return np.array([before] * (VALUES - 1) + [after])[:, None]
-
-
-def rate(mean, lowered):
-    def simulate(luck, difficulty):
-        chance = 1 - (1 - mean) * 2 * difficulty
-        chance = chance * effect(1, lowered / mean)
-        return Sweeps((luck < chance[..., None]).astype(float), chance.mean(axis=2))
-
-    return simulate
-
-
-def length(luck, difficulty):
-    """Log-normal and capped: from prompts that never reach the limit to those that mostly do. The effect is +40%."""
-    centre, sigma, cap = np.log(15 * 12**difficulty * effect(1, 1.4)), 0.6, np.log(TOKEN_LIMIT)
-    rows = np.minimum(np.exp(centre[..., None] + sigma * special.ndtri(luck)), TOKEN_LIMIT)
-    under = np.exp(centre + sigma**2 / 2) * special.ndtr((cap - centre) / sigma - sigma)
-    truth = under + TOKEN_LIMIT * special.ndtr((centre - cap) / sigma)
-    return Sweeps(rows, truth.mean(axis=2), np.where((rows == TOKEN_LIMIT).any(axis=(2, 3)), TOKEN_LIMIT, np.inf))
-
-
-def replies():
-    """32 replies that branch like continuations: some part at the first word, and some only near the end."""
-    paths = ["".join(turns) for turns in itertools.product("ab", repeat=5)]
-    return [" ".join(f"{path[:depth]}{word}" for depth in range(1, 6) for word in "xyz") for path in paths]
-
-
-@cache
-def distances():
-    pairs = Corpus.of(text for pair in itertools.product(replies(), repeat=2) for text in pair)
-    return pairwise_distance(pairs, np.arange(len(pairs)) // 2)[::2].reshape(32, 32)
-
-
-def diversity(luck, difficulty):
-    """Replies by Zipf's law: from prompts with nearly one reply to those with many. The effect halves the exponent."""
-    exponent = (0.4 + 3.2 * difficulty) * effect(1, 0.5)
-    chances = (1.0 + np.arange(32) * 13 % 32) ** -exponent[..., None]
-    chances /= chances.sum(axis=-1, keepdims=True)
-    cells = np.repeat(np.arange(exponent.size), luck.shape[-1])
-    edges = (chances.cumsum(axis=-1).reshape(-1, 32).clip(max=1) + np.arange(exponent.size)[:, None]).ravel()
-    picks = np.searchsorted(edges, luck.ravel() + cells)
-    to_others = (np.bincount(picks, minlength=edges.size).reshape(-1, 32) @ distances()).ravel()[picks]
-    truth = ((chances @ distances()) * chances).sum(axis=-1).mean(axis=2)
-    return Sweeps(pseudo_values(to_others, cells).reshape(luck.shape), truth, picks=picks.reshape(luck.shape) % 32)
-
-
-KINDS = {
-    "rate 0.5": (rate(0.5, lowered=0.25), RATE),
-    "rate 0.95": (rate(0.95, lowered=0.7), RATE),
-    "length": (length, METRICS["length"].scale),
-    "diversity": (diversity, METRICS["diversity"].scale),
-}
-
-
-def analyse(sweeps, scale):
-    """llmlab's intervals for each value, and its intervals and adjusted p-values for each value against the first."""
-    count = len(sweeps.rows)
-
-    def keys(rows):
-        group, prompt, _ = np.indices((rows.shape[0] * rows.shape[1], *rows.shape[2:]))
-        return rows.ravel(), group.ravel(), prompt.ravel()
-
-    ceiling = None if sweeps.ceiling is None else sweeps.ceiling.ravel()
-    found = estimate(*keys(sweeps.rows), count * VALUES, scale, ceiling=ceiling)
-
-    def side(values):
-        arrays = {name: field for name, field in vars(found).items() if isinstance(field, np.ndarray)}
-        return replace(found, **{name: field.reshape(count, -1)[:, values].ravel() for name, field in arrays.items()})
-
-    later, first = list(range(1, VALUES)), [0] * (VALUES - 1)
-    gaps = paired(*keys(sweeps.rows[:, later] - sweeps.rows[:, first]), side(later), side(first), scale)
-    means = np.reshape(found.interval(), (2, count, VALUES))
-    return means, np.reshape(gaps.interval(), (2, count, -1)), gaps.p_value().reshape(count, -1)
-
-
-def trial(kind, prompts, samples, world, sweeps, random):
-    simulate, scale = KINDS[kind]
-    drawn = simulate(*draws(random, (sweeps, VALUES, prompts, samples), world))
-    (low, high), (gap_low, gap_high), p = analyse(drawn, scale)
-    gap = drawn.truth[:, 1:] - drawn.truth[:, :1]
-    rows = drawn.rows.reshape(sweeps, VALUES, -1)
-    plain = (
-        special.stdtrit(prompts * samples - 1, 1 - ALPHA / 2) * rows.std(axis=2, ddof=1) / np.sqrt(prompts * samples)
-    )
-    return pd.DataFrame(
-        {
-            "coverage": ((low <= drawn.truth) & (drawn.truth <= high))[:, :-1].mean(axis=1),
-            "plain t": (np.abs(rows.mean(axis=2) - drawn.truth) <= plain)[:, :-1].mean(axis=1),
-            "difference": (gap_low[:, -1] <= gap[:, -1]) & (gap[:, -1] <= gap_high[:, -1]),
-            "false": (holm(p[:, :-1]) <= ALPHA).any(axis=1),
-            "false of two": (p[:, :-1] <= ALPHA).mean(axis=1),
-            "width": (high - low)[:, 0],
-            "power": holm(p)[:, -1] <= ALPHA,
-        }
-    )
-
-
-def cell(kind, prompts, samples, sweeps):
-    """Coverage and false findings in the worst world; width and power in the mean of the coupled ones.
-
-    False findings are those of a sweep of five equal values or of two, whichever has more.
-    """
-    random = np.random.default_rng([list(KINDS).index(kind), prompts, samples])
-    batches = -(-sweeps * VALUES * prompts * samples // ROWS_AT_ONCE)
-    worlds = pd.DataFrame(
-        pd.concat(trial(kind, prompts, samples, world, -(-sweeps // batches), random) for _ in range(batches)).mean()
-        for world in WORLDS
-    )
-    coupled = worlds[[world.coupling > 0 for world in WORLDS]]
-    worst = worlds[["coverage", "plain t", "difference"]].min().to_dict() | {
-        "false": worlds[["false", "false of two"]].max(axis=None)
+def trial(method, rows, truth):
+    sweeps = len(rows)
+    low, high = np.reshape(method.means(rows).interval(), (2, sweeps, -1))
+    first = np.broadcast_to(rows[:, :1], rows[:, 1:].shape)
+    gaps, gap = method.gaps(rows[:, 1:], first), truth[:, -1] - truth[:, 0]
+    gap_low, gap_high = np.reshape(gaps.interval(), (2, sweeps, -1))[..., -1]
+    # No interval makes no claim.
+    covered = ~((truth < low - 1e-9) | (high + 1e-9 < truth))
+    return {
+        "coverage": covered[:, :-1].mean(axis=1),
+        "changed": covered[:, -1],
+        "difference": ~((gap < gap_low) | (gap_high < gap)),
+        "false": (method.p_values(method.gaps(rows[:, 1:-1], first[:, 1:]), sweeps) <= ALPHA).any(axis=1),
+        "width": (high - low)[:, 0],
+        "power": method.p_values(gaps, sweeps)[:, -1] <= ALPHA,
     }
-    return worst | coupled[["width", "power"]].mean().to_dict()
+
+
+def names_a_winner(method, rows, truth):
+    """As `best` does: the highest mean against each of the others."""
+    order = np.argsort(-np.nan_to_num(method.means(rows).mean, nan=-np.inf).reshape(len(rows), -1), kind="stable")
+    ranked = np.take_along_axis(rows, order[..., None, None], axis=1)
+    gaps = method.gaps(ranked[:, 1:], np.broadcast_to(ranked[:, :1], ranked[:, 1:].shape))
+    beaten = (method.p_values(gaps, len(rows), picked=True) <= ALPHA) & (gaps.mean.reshape(len(rows), -1) < 0)
+    return {"winner": beaten.any(axis=1)}
+
+
+def by_setting(measure, name, shape, effect, sweeps, method=Today):
+    """The mean of each of `measure`'s figures, in each setting."""
+    world, (prompts, samples, over) = WORLDS[name], shape
+    random = np.random.default_rng([list(WORLDS).index(name), prompts, samples, len(effect)])
+    batches = -(-sweeps * len(effect) * prompts * samples // ROWS_AT_ONCE)
+
+    def batch(setting):
+        rows, truth, _ = simulate(world, random, -(-sweeps // batches), effect, shape, setting)
+        return pd.DataFrame(measure(method(world, over), rows, truth))
+
+    return pd.DataFrame(pd.concat(batch(setting) for _ in range(batches)).mean() for setting in SETTINGS)
+
+
+def cell(name, shape, sweeps, method=Today):
+    """Coverage and false findings in the worst setting; width and power in the mean of the coupled ones."""
+    found = by_setting(trial, name, shape, EFFECT, sweeps, method)
+    return {
+        "coverage": found[["coverage", "changed"]].min(axis=None),
+        "difference": found["difference"].min(),
+        "false": found["false"].max(),
+        **found.loc[[coupling > 0 for _, coupling in SETTINGS], ["width", "power"]].mean(),
+    }
+
+
+def winners(name, shape, equals, sweeps, method=Today):
+    return by_setting(names_a_winner, name, shape, np.zeros((equals, 1), int), sweeps, method)["winner"].max()
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sweeps", type=int, default=2000, help="simulated sweeps in each cell and world")
-    sweeps = parser.parse_args().sweeps
-    grid = list(itertools.product(KINDS, PROMPTS, SAMPLES))
-    index = pd.MultiIndex.from_tuples(grid, names=["metric", "prompts", "samples"])
-    table = pd.DataFrame([cell(*place, sweeps) for place in grid], index=index)
-    print(table.round(3).to_string())
-    print(f"\nLowest coverage: {table['coverage'].min():.1%} (a plain t interval: {table['plain t'].min():.1%})")
-    print(f"Lowest coverage of a real difference: {table['difference'].min():.1%}")
-    print(f"Most sweeps with a false finding: {table['false'].max():.1%}")
-    if table["coverage"].min() < 0.9 or table["false"].max() > 0.06:
+    parser.add_argument("--sweeps", type=int, default=2000, help="simulated sweeps in each cell and setting")
+    parser.add_argument(
+        "--against", action="store_true", help="also run 0.1.0's intervals, which needs the git history"
+    )
+    parser.add_argument("--worlds", default="", help="only those whose name has this in it")
+    given = parser.parse_args()
+    methods = {"": Today} | ({" 0.1.0": Released} if given.against else {})
+    names = [name for name in WORLDS if given.worlds in name]
+
+    lines = {}
+    for name, shape in itertools.product(names, SHAPES):
+        found = {suffix: cell(name, shape, given.sweeps, method) for suffix, method in methods.items()}
+        lines[name, *shape] = {figure + suffix: own[figure] for figure in found[""] for suffix, own in found.items()}
+    table = pd.DataFrame(lines).T.rename_axis(["world", "prompts", "samples", "over"])
+    print(table.round(3).to_string(), flush=True)
+
+    shapes = [(1, 8, "samples"), (1, 32, "samples"), (10, 8, "samples"), (40, 4, "prompts")]
+    lines = {
+        (name, *shape): {
+            f"{n}{suffix}": winners(name, shape, n, given.sweeps, method)
+            for suffix, method in methods.items()
+            for n in EQUALS
+        }
+        for name, shape in itertools.product(names, shapes)
+    }
+    picks = pd.DataFrame(lines).T.rename_axis(table.index.names)
+    print(f"\nShare of sweeps that name a winner, by the number of equal conditions\n{picks.round(3).to_string()}\n")
+
+    coverage, false = table[["coverage", "difference"]].min(), table["false"].max()
+    winner, error = picks[list(map(str, EQUALS))].max(axis=None), np.sqrt(ALPHA * (1 - ALPHA) / given.sweeps)
+    print(f"Lowest coverage: {coverage['coverage']:.1%}, and of a real difference {coverage['difference']:.1%}")
+    print(f"Most sweeps with a false finding: {false:.1%}, and with a false winner {winner:.1%}")
+    print(f"The simulation's standard error is {error:.1%}.")
+    if coverage.min() < 0.93 or max(false, winner) > ALPHA + 2 * error:
         raise SystemExit("The intervals don't hold.")
 
 

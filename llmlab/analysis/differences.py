@@ -5,29 +5,34 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
+from llmlab.analysis.answerers import other_model_answered
 from llmlab.analysis.conditions import baselines, keys_of
-from llmlab.analysis.intervals import ALPHA, holm, paired
+from llmlab.analysis.intervals import ALPHA, Means, adjusted, combined, paired
 from llmlab.analysis.metrics import Metric
-from llmlab.analysis.samples import Samples, combined
-from llmlab.analysis.summary import estimate_of, require
+from llmlab.analysis.samples import Samples
+from llmlab.analysis.summary import exempt, means_of, require
 from llmlab.analysis.words import Flags, Floats, Ints
 from llmlab.errors import InputError
 
 DIFFERS = "differs"
+SAME, NEARLY_SAME = "same replies", "almost the same replies"
+MISSING_ROWS, OTHER_MODEL = "missing rows could change it", "different models answered"
+TOO_FEW = "too few samples"
+NEARLY_ALL = 0.95
 
 
-def differences(
-    samples: Samples, metric: str, *, baseline: float | str | None = None, over: str = "samples"
-) -> pd.DataFrame:
+def differences(samples: Samples, metric: str, *, baseline: float | str | None = None) -> pd.DataFrame:
     """Each condition minus its baseline, over the samples that both have. Perplexity gives a ratio instead."""
-    chosen = require(samples, metric, over)
+    chosen = require(samples, metric)
     found = baselines(samples.info, baseline, samples.count(samples.answered) > 0)
-    return against(samples, chosen, found, over).reset_index(drop=True)
+    return against(samples, chosen, found).reset_index(drop=True)
 
 
-def against(samples: Samples, metric: Metric, others: Mapping[int, tuple[int, str]], over: str) -> pd.DataFrame:
+def against(
+    samples: Samples, metric: Metric, others: Mapping[int, tuple[int, str]], *, picked: bool = False
+) -> pd.DataFrame:
     """A line for each condition in `others`, which has the number and the name of the one to subtract."""
-    table = contrasts(samples, metric, [(group, baseline) for group, (baseline, _) in others.items()], over)
+    table = contrasts(samples, metric, [(group, baseline) for group, (baseline, _) in others.items()], picked=picked)
     keys = keys_of(samples.info).iloc[list(others)].assign(baseline=[name for _, name in others.values()])
     return keys.join(table.set_axis(keys.index))
 
@@ -36,51 +41,70 @@ def contrasts(
     samples: Samples,
     metric: Metric,
     pairs: Sequence[tuple[int, int]],
-    over: str = "samples",
     alpha: float | Floats = ALPHA,
+    *,
+    picked: bool = False,
 ) -> pd.DataFrame:
-    """A row for each pair of groups, the first minus the second. Holm's correction runs over them all."""
+    """A row for each pair of groups, the first minus the second. `picked` says that the second was picked as best."""
     if metric.scale is None:
         raise InputError(
             f"{metric.name} depends on the number of samples and has no interval, so no verdict can rest on it. "
             "Use 'diversity', or read it in summary()."
         )
-    values = metric.of(samples)
-    pair, left, right, complete = _partners(samples, ~np.isnan(values), pairs)
-    first, second = samples.take(left, pair, len(pairs)), samples.take(right, pair, len(pairs))
+    values, sides = metric.of(samples), np.array(pairs, int).reshape(-1, 2)
+    pair, left, right = _partners(samples, ~np.isnan(values) | exempt(samples, metric), sides)
+    wanted = samples.planned[sides].min(axis=1) - np.bincount(pair, np.isnan(values[left] + values[right]), len(sides))
+    unlike = other_model_answered(samples, sides, pair, left, right)
+    usable = ~np.isnan(values[left] + values[right]) & ~unlike
+    mixed = np.bincount(pair, unlike, len(sides)) > 0
+    pair, left, right = pair[usable], left[usable], right[usable]
+
+    first, second = samples.take(left, pair, len(sides)), samples.take(right, pair, len(sides))
     # A row's diversity or perplexity depends on its neighbours, so it is measured again without the unpaired ones.
+    complete = 2 * len(pair) == samples.count(~np.isnan(values))[sides].sum()
     ours, theirs = (values[left], values[right]) if complete else (metric.of(first), metric.of(second))
-    sides = estimate_of(first, metric, ours, over), estimate_of(second, metric, theirs, over)
-    found = paired(ours - theirs, pair, first.prompt, *sides, metric.scale, over=over)
+    means = means_of(first, metric, ours), means_of(second, metric, theirs)
+    found = paired(ours - theirs, pair, first.prompt, wanted, *means, metric.scale, samples.over)
+    alike = np.bincount(pair, (samples.reply[left] == samples.reply[right]) & np.isclose(ours, theirs), len(sides))
+
     low, high = found.interval(alpha)
     table = pd.DataFrame({"difference": found.mean, "low": low, "high": high}).round(14) + 0.0
-    margins = table[["low", "high"]].abs().max(axis=1)
     if metric.in_logs:
         table = table.clip(upper=700).apply(np.exp).rename(columns={"difference": "ratio"})
-    p_holm = holm(found.p_value())
-    verdicts = [_verdict(p, margin, metric) for p, margin in zip(p_holm, margins, strict=True)]
+    p_holm = adjusted(found, picked=picked)
+    verdicts = _verdicts(found, metric, p_holm, mixed, alike / np.maximum(found.n, 1), picked)
     return table.assign(pairs=found.n, p_holm=p_holm, verdict=pd.array(verdicts, dtype="string"))
 
 
-def _partners(samples: Samples, usable: Flags, pairs: Sequence[tuple[int, int]]) -> tuple[Ints, Ints, Ints, bool]:
-    """For rows with the same prompt and sample number: their pair, both row numbers, and whether none was left over."""
+def _partners(samples: Samples, usable: Flags, sides: Ints) -> tuple[Ints, Ints, Ints]:
+    """For rows with the same prompt and sample number: their pair of groups, and both row numbers."""
     rows = pd.DataFrame(
         {"group": samples.group, "draw": combined(samples.prompt, samples.sample), "row": np.arange(len(samples))}
     )[usable]
     if rows.duplicated(["group", "draw"]).any():
         raise InputError("The frame has two rows for one prompt, condition and sample. To compare runs, use compare().")
-    wanted = pd.DataFrame(pairs, columns=["group", "other"], dtype=int).rename_axis("pair").reset_index()
+    wanted = pd.DataFrame(sides, columns=["group", "other"]).rename_axis("pair").reset_index()
     joined = wanted.merge(rows).merge(rows.rename(columns={"group": "other", "row": "partner"}))
-    complete = 2 * len(joined) == samples.count(usable)[wanted[["group", "other"]].to_numpy()].sum()
-    return joined["pair"].to_numpy(), joined["row"].to_numpy(), joined["partner"].to_numpy(), bool(complete)
+    return joined["pair"].to_numpy(), joined["row"].to_numpy(), joined["partner"].to_numpy()
 
 
-def _verdict(p: float, margin: float, metric: Metric) -> str:
-    if np.isnan(p):
-        return "too few samples"
-    if p <= ALPHA:
-        return DIFFERS
-    return f"within {'' if metric.in_logs else '±'}{margin_in_words(margin, metric)}"
+def _verdicts(found: Means, metric: Metric, p_holm: Floats, mixed: Flags, alike: Floats, picked: bool) -> list[str]:
+    seen = found.as_if_complete()
+    (low, high), (seen_low, seen_high) = found.interval(), seen.interval()
+    # The missing rows matter if they undo a finding, or leave more open than chance does.
+    is_open = (adjusted(seen, picked=picked) <= ALPHA) | (high - low > 2 * (seen_high - seen_low))
+    is_open = (found.missing > 0) & (is_open | (np.isnan(p_holm) & (found.missing >= 0.5)))
+    sign = "" if metric.in_logs else "±"
+    within = [f"within {sign}{margin_in_words(margin, metric)}" for margin in np.nan_to_num(np.maximum(-low, high))]
+    cases = {
+        DIFFERS: p_holm <= ALPHA,
+        OTHER_MODEL: is_open & mixed,
+        MISSING_ROWS: is_open,
+        SAME: alike == 1,
+        NEARLY_SAME: alike >= NEARLY_ALL,
+        TOO_FEW: np.isnan(p_holm),
+    }
+    return list(map(str, np.select(list(cases.values()), list(cases), np.array(within, dtype=str))))
 
 
 def margin_in_words(margin: float, metric: Metric) -> str:

@@ -1,8 +1,9 @@
 """Means with 95% intervals and p-values, for many groups at once. Knows nothing of texts or frames.
 
-An interval holds every true mean that the samples don't rule out. To test a mean below the observed one, imagine
-that just enough unseen replies lie lower, and use the variance that they would bring. For a rate this is Wilson's
-interval. It never has zero width, because a few equal samples don't prove that no other reply exists.
+A few tame replies don't prove that no wild one exists. So each end of an interval comes from the replies that were
+seen, plus a part of one unseen reply at the bound on that side, plus every missing row at that bound too. Giving these
+random (Dirichlet) weights spreads their mean, and the interval ends at a quantile of that spread. With a whole unseen
+reply this is Gaffke's interval, and for a rate it is Clopper and Pearson's.
 """
 
 import math
@@ -10,15 +11,15 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+import pandas as pd
 from scipy import special
 
-from llmlab.analysis.samples import combined
 from llmlab.analysis.words import Flags, Floats, Ints
-from llmlab.errors import InputError
 
 ALPHA = 0.05
-FEWEST_PROMPTS = 20
-_FEWEST_FOR_WILSON = 5  # with four samples it covers a rate of 0.5 only 87.5% of the time
+UNSEEN = 0.9  # of a reply: a little tighter than a whole one, and every rate is still covered at least 94% of the time
+# With no bound, an unseen reply may lie this many standard deviations away, or this many times the mean's size.
+_DEVIATIONS, _MEANS = 6, 3
 
 Over = Literal["samples", "prompts"]
 
@@ -30,160 +31,186 @@ class Scale:
     low: float = 0
     high: float = math.inf
     rate: bool = False  # each is 0 or 1
-    reach: tuple[float, float] = (0.5, 0.5)  # unseen replies may lie this share of the way to each bound
+    reach: tuple[float, float] = (
+        1,
+        1,
+    )  # how far one unseen reply pulls a prompt's mean, as a share of the way to each bound
     rows_for_spread: int = 2  # how many of one prompt's rows it takes to see them vary
 
 
-RATE = Scale(0, 1, rate=True, reach=(1, 1))
+RATE = Scale(0, 1, rate=True)
 SHARE = Scale(0, 1)
 AMOUNT = Scale(0)
 
 
 @dataclass(frozen=True)
 class Means:
-    """Each field has an entry per group."""
+    """Each field has an entry per group. A draw is a row, or over prompts, a prompt's mean."""
 
     mean: Floats  # over prompts, equally weighted
+    row_mean: Floats  # it differs only where rows are missing, and is what they would add to
     n: Ints  # rows
     size: Floats  # the number of independent draws that the mean is worth
-    variance: Floats  # of one such draw; NaN where it can't be told
+    missing: Floats  # the share of the rows that should have a number and have none
+    variance: Floats  # of one draw; NaN where it can't be told
+    skewness: Floats
     freedom: Floats
-    between: Floats  # the variance of the prompts' means
-    below: Floats  # how far under the mean an unseen reply may lie
+    below: Floats  # how far under the mean an unseen draw may lie
     above: Floats
     floor: Floats
     ceiling: Floats
-    rate: bool = False
-    discordant: Floats | None = None  # for the difference of two rates, the share of pairs that disagree
-
-    def p_value(self, truth: Floats | float = 0.0) -> Floats:
-        """The two-sided p-value of each group's true mean being `truth`."""
-        gap = np.abs(self.mean - truth)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            p = self._score_test(truth)
-            if not self.rate:
-                p = np.maximum(p, 2 * special.stdtr(self.freedom, -gap * np.sqrt(self.size / self.variance)))
-        return np.where(np.isnan(self.variance), np.nan, np.where(gap < 1e-12, 1, p))
+    unseen: float = 1  # a difference gets a whole unseen pair, which for rates is close to McNemar's exact test
 
     def interval(self, alpha: float | Floats = ALPHA) -> tuple[Floats, Floats]:
-        """The means whose p-value is above `alpha`: for anything but a rate, never narrower than the t interval."""
+        low, high = self._spread(-self.below).quantile(alpha / 2), self._spread(self.above).quantile(1 - alpha / 2)
+        return np.clip(low, self.floor, self.mean), np.clip(high, self.mean, self.ceiling)
+
+    def p_value(self) -> Floats:
+        """The least `alpha` at which the interval leaves out 0."""
+        under, over = self._spread(-self.below).share_under(0), 1 - self._spread(self.above).share_under(0)
+        p = np.minimum(2 * np.where(self.mean > 0, under, over), 1)
+        return np.where((np.abs(self.mean) < 1e-12) & ~np.isnan(p), 1, p)
+
+    def p_value_among_equals(self) -> Floats:
+        """The t test of a difference. Between conditions that are alike, differences are symmetric, and it holds."""
         with np.errstate(divide="ignore", invalid="ignore"):
-            error = np.sqrt(self.variance / self.size)
-            least = error * (0 if self.rate else special.stdtrit(self.freedom, 1 - alpha / 2))
-            down, up = (np.maximum(least, self._furthest(side, error, alpha)) for side in (-1, 1))
-        return np.maximum(self.mean - down, self.floor), np.minimum(self.mean + up, self.ceiling)
+            p = 2 * special.stdtr(self.freedom, -np.abs(self.mean) * np.sqrt(self.size / self.variance))
+        return np.where(np.isnan(self.variance), np.nan, np.where(np.abs(self.mean) < 1e-12, 1, p))
 
-    def _furthest(self, side: int, error: Floats, alpha: float | Floats) -> Floats:
-        """How far to one side the score test allows the truth to be, by bisection."""
-        room = self.ceiling - self.mean if side > 0 else self.mean - self.floor
-        near, far = np.zeros_like(room), np.minimum(room, 8 * (self.below + self.above + error))
-        for _ in range(48):
-            middle = (near + far) / 2
-            inside = self._score_test(self.mean + side * middle) > alpha
-            near, far = np.where(inside, middle, near), np.where(inside, far, middle)
-        return near
+    def as_if_complete(self) -> "Means":
+        return replace(self, row_mean=self.mean, missing=np.zeros_like(self.missing))
 
-    def _score_test(self, truth: Floats | float) -> Floats:
-        gap = np.abs(self.mean - truth)
-        if self.discordant is not None:
-            # Tango's test for paired rates. A quarter of a pair comes off the gap, as few pairs make a coarse scale.
-            losses = (self.discordant - self.mean) / 2
-            slope = (2 - self.mean) * truth - self.discordant
-            likeliest = (np.sqrt(np.maximum(slope**2 + 8 * losses * truth * (1 - truth), 0)) - slope) / 4
-            variance = np.maximum(2 * likeliest + truth * (1 - truth), 1e-30)
-            gap = np.maximum(gap - 0.25 / self.size, 0)
-        else:
-            reach = np.where(truth < self.mean, self.below, self.above)
-            unseen = gap / reach
-            # Only a rate's reach is a true bound, at which the variance may vanish.
-            seen = np.maximum(1 - unseen, 0 if self.rate else 0.7)
-            from_unseen = gap * reach + (unseen * self.between if self.rate else 0)
-            variance = seen * (self.variance * (1 - 1 / self.size) + from_unseen)
-        p: Floats = 2 * special.ndtr(-gap * np.sqrt(self.size / variance))
-        if self.rate and self.discordant is None and (few := self.size < _FEWEST_FOR_WILSON - 1e-9).any():
-            return np.where(few, self._exact_binomial(truth), p)
-        return p
+    def _spread(self, distance: Floats) -> "_Spread":
+        """How the mean of the seen draws and of those at `distance` from them spreads under random weights."""
+        with np.errstate(divide="ignore", invalid="ignore"):
+            total = self.size / (1 - self.missing) + self.unseen
+            far, gap = 1 - self.size / total, self.mean + distance - self.row_mean
+            seen = self.variance * (1 - 1 / np.maximum(self.size, 1))
+            variance = (1 - far) * (seen + far * gap**2)
+            third = (1 - far) * (self.skewness * seen**1.5 - 3 * far * gap * seen + far * (1 - 2 * far) * gap**3)
+            return _Spread.matching(self.row_mean + far * gap, variance, third, total)
 
-    def _exact_binomial(self, truth: Floats | float) -> Floats:
-        hits, misses = self.mean * self.size, (1 - self.mean) * self.size
-        tail = np.where(
-            truth < self.mean, special.betainc(hits, misses + 1, truth), special.betainc(misses, hits + 1, 1 - truth)
-        )
-        return np.asarray(np.minimum(2 * tail, 1))
+
+@dataclass(frozen=True)
+class _Spread:
+    """A beta distribution, stretched."""
+
+    start: Floats
+    width: Floats
+    a: Floats
+    b: Floats
+
+    @classmethod
+    def matching(cls, mean: Floats, variance: Floats, third: Floats, weight: Floats) -> "_Spread":
+        """Two points can match any three moments, and the randomly weighted mean of two points is a beta."""
+        deviation = np.sqrt(np.where(variance < 1e-24, 0, variance))
+        skewness = np.where(deviation > 0, third / deviation**3, 0)
+        upper = np.clip((1 - skewness / np.sqrt(skewness**2 + 4)) / 2, 1e-12, 1 - 1e-12)
+        width = deviation / np.sqrt(upper * (1 - upper))
+        return cls(mean - upper * width, width, weight * upper, weight * (1 - upper))
+
+    def quantile(self, share: float | Floats) -> Floats:
+        return np.asarray(self.start + self.width * special.betaincinv(self.a, self.b, share))
+
+    def share_under(self, value: float) -> Floats:
+        with np.errstate(divide="ignore", invalid="ignore"):
+            return np.asarray(special.betainc(self.a, self.b, np.clip((value - self.start) / self.width, 0, 1)))
 
 
 def estimate(
     values: Floats,
     group: Ints,
     prompt: Ints,
-    groups: int,
+    wanted: Floats | Ints,
     scale: Scale,
     *,
-    over: str = "samples",
+    over: Over = "samples",
     ceiling: Floats | None = None,
     greedy: Flags | None = None,
 ) -> Means:
-    """Each group's mean. NaN values are left out. A `greedy` group has no unseen replies."""
-    found = _observed(values, group, prompt, groups, scale.rows_for_spread, over)
-    floor = np.full(groups, float(scale.low))
-    ceiling = np.full(groups, float(scale.high)) if ceiling is None else ceiling
+    """Each group's mean, from its own rows alone. NaN values are left out.
+
+    `wanted` has the number of values that each group should have. A `greedy` group has no unseen replies.
+    """
+    found = _observed(values, group, prompt, wanted, scale.rows_for_spread, over)
+    least, rows = np.full(len(wanted), np.nan), np.maximum(found.n, 1)
+    np.fmin.at(least, group, values)
+    floor = np.full(len(wanted), float(scale.low))
+    ceiling = np.full(len(wanted), float(scale.high)) if ceiling is None else ceiling
     mean = np.clip(found.mean, floor, ceiling)
-    # With no bound on a side, the mean's own size stands in for the room there.
-    typical = np.where(mean == 0, np.abs(np.nan_to_num(mean)).max(initial=0), np.abs(mean))
-    below = scale.reach[0] * np.where(np.isfinite(floor), mean - floor, typical)
-    above = scale.reach[1] * np.where(np.isfinite(ceiling), ceiling - mean, typical)
-    if not scale.rate:
-        below, above = np.maximum(below, found.below), np.maximum(above, found.above)
+    deviation = np.sqrt(np.bincount(group, np.nan_to_num(values - mean[group]) ** 2, len(wanted)) / rows)
+    stand_in = np.maximum(_MEANS * np.abs(mean), _DEVIATIONS * deviation)
+    stand_in = np.where(stand_in == 0, 1, stand_in)
+    below = np.where(np.isfinite(floor), mean - floor, np.where(least >= 0, mean, stand_in))
+    above = np.where(np.isfinite(ceiling), ceiling - mean, stand_in)
+    down, up = scale.reach if over == "samples" else np.minimum(scale.reach, 1)
+    below, above = below * down, above * up
     if greedy is not None and over == "samples":
-        certain = greedy & (found.variance < 1e-18)
+        certain = greedy & (found.variance < 1e-18) & (found.missing == 0)
         below, above = np.where(certain, 0, below), np.where(certain, 0, above)
         floor, ceiling = np.where(certain, mean, floor), np.where(certain, mean, ceiling)
-    return replace(found, mean=mean, below=below, above=above, floor=floor, ceiling=ceiling, rate=scale.rate)
+    row_mean = np.clip(found.row_mean, floor, ceiling)
+    return replace(
+        found, mean=mean, row_mean=row_mean, below=below, above=above, floor=floor, ceiling=ceiling, unseen=UNSEEN
+    )
 
 
 def paired(
-    gaps: Floats, group: Ints, prompt: Ints, first: Means, second: Means, scale: Scale, *, over: str = "samples"
+    gaps: Floats,
+    group: Ints,
+    prompt: Ints,
+    wanted: Floats | Ints,
+    first: Means,
+    second: Means,
+    scale: Scale,
+    over: Over,
 ) -> Means:
     """Each group's mean of `gaps`, which are the rows of `first` minus their partners in `second`."""
-    groups = len(first.mean)
-    found = replace(
-        _observed(gaps, group, prompt, groups, scale.rows_for_spread, over),
+    found = _observed(gaps, group, prompt, wanted, scale.rows_for_spread, over)
+    # An unseen pair may pass on one side and fail on the other. One reply at a true bound is wild enough by itself.
+    is_bounded = np.isfinite(first.ceiling + second.ceiling) & (not scale.rate)
+
+    def together(one: Floats, other: Floats) -> Floats:
+        return np.where(is_bounded, np.maximum(one, other), one + other)
+
+    return replace(
+        found,
+        below=together(first.below, second.above),
+        above=together(first.above, second.below),
         floor=first.floor - second.ceiling,
         ceiling=first.ceiling - second.floor,
     )
-    below = np.maximum.reduce([found.below, first.below, second.above])
-    above = np.maximum.reduce([found.above, first.above, second.below])
-    found = replace(found, below=below, above=above)
-    if scale.rate and over == "samples":
-        return replace(found, rate=True, discordant=_observed(np.abs(gaps), group, prompt, groups, 2, over).mean)
-    return found
 
 
-def holm(p_values: Floats) -> Floats:
-    """Holm's adjustment along the last axis. Missing p-values are not counted as tests."""
+def adjusted(gaps: Means, *, picked: bool = False) -> Floats:
+    """P-values for a table of differences: each must leave 0 out of its interval, and stand out among so many."""
+    return np.maximum(gaps.p_value(), holm(gaps.p_value_among_equals(), picked=picked))
+
+
+def holm(p_values: Floats, *, picked: bool = False) -> Floats:
+    """Holm's adjustment along the last axis. Missing p-values are not counted as tests.
+
+    Where the baseline was `picked` for being best, any pair of the conditions still in the running could have come up.
+    """
     order = np.argsort(p_values, axis=-1)
     remaining = (~np.isnan(p_values)).sum(axis=-1, keepdims=True) - np.arange(p_values.shape[-1])
-    ranked = np.maximum.accumulate(np.take_along_axis(p_values, order, -1) * remaining, axis=-1)
+    tests = remaining * (remaining + 1) / 2 if picked else remaining
+    ranked = np.maximum.accumulate(np.take_along_axis(p_values, order, -1) * tests, axis=-1)
     return np.take_along_axis(np.minimum(ranked, 1), np.argsort(order, axis=-1), -1)
 
 
-def check_over(over: str, prompts: int) -> None:
-    if over not in ("samples", "prompts"):
-        raise InputError(
-            f"over can't be {over!r}: it must be 'samples' (these prompts) or 'prompts' (others like them)."
-        )
-    if over == "prompts" and prompts < FEWEST_PROMPTS:
-        raise InputError(
-            f"over='prompts' needs {FEWEST_PROMPTS} or more prompts to generalise from, and this run has {prompts}. "
-            "Add prompts, or leave it out for intervals that describe these prompts."
-        )
+def combined(first: Ints, second: Ints) -> Ints:
+    """A number from 0 for each different pair."""
+    return pd.factorize(first.astype(np.int64) * (int(second.max(initial=0)) + 1) + second)[0]
 
 
-def _observed(values: Floats, group: Ints, prompt: Ints, groups: int, rows_for_spread: int, over: str) -> Means:
+def _observed(
+    values: Floats, group: Ints, prompt: Ints, wanted: Floats | Ints, rows_for_spread: int, over: Over
+) -> Means:
     """What the rows themselves show, before any bound or unseen reply is allowed for."""
-    known = ~np.isnan(values)
+    known, groups = ~np.isnan(values), len(wanted)
     values, group, cell = values[known], group[known], combined(group[known], prompt[known])
-    n = np.bincount(cell)
+    n, rows = np.bincount(cell), np.bincount(group, minlength=groups)
     owner = np.zeros(len(n), int)
     owner[cell] = group
 
@@ -191,15 +218,15 @@ def _observed(values: Floats, group: Ints, prompt: Ints, groups: int, rows_for_s
         return np.bincount(owner, per_cell, groups).astype(float)
 
     with np.errstate(divide="ignore", invalid="ignore"):
+        missing = np.maximum(1 - rows / wanted, 0)
         means = np.bincount(cell, values) / n
         prompts = total(np.ones(len(n)))
         mean = total(means) / prompts
-        between = total((means - mean[owner]) ** 2) / prompts
         if over == "prompts":
             residuals, residual_group = means - mean[owner], owner
-            size, freedom = prompts, prompts - 1
-            variance = np.where(prompts >= FEWEST_PROMPTS, between * prompts / freedom, np.nan)
-            between = np.zeros(groups)
+            # Missing rows take their weight from the prompts, so that the whole stays as many as were asked.
+            size, freedom = rows / np.maximum(_largest(n, owner, groups), 1), prompts - 1
+            variance = total(residuals**2) / np.where(freedom > 0, freedom, np.nan)
         else:
             residuals, residual_group = values - means[cell], group
             squares = np.bincount(cell, residuals**2)
@@ -211,9 +238,15 @@ def _observed(values: Floats, group: Ints, prompt: Ints, groups: int, rows_for_s
             variance = total(shares) / total(1 / n)
             # Satterthwaite's degrees of freedom, since prompts vary by different amounts.
             freedom = np.fmin(total(shares) ** 2 / total(np.where(spare, shares**2 / spare, 0)), total(spare))
-    below, above = np.zeros((2, groups))
-    np.maximum.at(below, residual_group, -residuals)
-    np.maximum.at(above, residual_group, residuals)
-    unbounded = np.full(groups, np.inf)
-    rows = np.bincount(group, minlength=groups)
-    return Means(mean, rows, size, variance, freedom, between, below, above, -unbounded, unbounded)
+            freedom /= rows_for_spread - 1  # a figure about pairs of rows has half as many independent draws
+        count, second, third = (np.bincount(residual_group, residuals**power, groups) for power in (0, 2, 3))
+        skewness = np.where(second > 1e-24, third * np.sqrt(count) / second**1.5, 0)
+        row_mean = np.bincount(group, values, groups) / rows
+    unknown = np.full(groups, np.nan)
+    return Means(mean, row_mean, rows, size, missing, variance, skewness, freedom, unknown, unknown, unknown, unknown)
+
+
+def _largest(values: Ints, group: Ints, groups: int) -> Ints:
+    largest = np.zeros(groups, int)
+    np.maximum.at(largest, group, values)
+    return largest

@@ -4,19 +4,21 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from llmlab.analysis import variety
-from llmlab.analysis.intervals import AMOUNT, RATE, SHARE, Scale
-from llmlab.analysis.samples import Samples, combined
+from llmlab.analysis.intervals import AMOUNT, RATE, SHARE, Scale, combined
+from llmlab.analysis.samples import Samples
 from llmlab.analysis.words import Floats
 from llmlab.errors import InputError
-from llmlab.protocol import COLUMNS
+from llmlab.protocol import COLUMNS, ScoreInfo
 from llmlab.protocol.completion import PLACEHOLDER_LOGPROB
 from llmlab.settings.catalogue import suggest
 
+_DEAREST_OUTPUT = 8  # times the price of a prompt token
 _NO_USAGE = "the provider reported no token counts"
 _NOT_INSPECTED = "it has to be computed first, with run.inspect() on the embedded model"
 _ONE_REPLY = "it needs two or more non-empty replies to a prompt"
@@ -37,8 +39,8 @@ class Metric:
     unit: str = ""  # the axis label
     measure: Callable[[Samples], Floats]  # a number per row, or NaN; their mean over a value is the metric
     scale: Scale | None = AMOUNT  # None where it depends on the number of samples, and so has no interval
-    ceiling: Callable[[Samples], Floats] | None = None  # each value's upper bound, where the run shows one
-    windowed: bool = False  # it reads only the common length window
+    ceiling: Callable[[Samples], Floats] | None = None  # the most that each row could have been, or NaN
+    needs_text: bool = False  # an empty reply has no figure, and is not missing one
     in_logs: bool = False  # `measure` gives its logarithm, so values are compared by their ratio
     log_axis: bool = False
     less_is_better: bool = False
@@ -55,28 +57,30 @@ def _column(name: str) -> Callable[[Samples], Floats]:
     return lambda samples: samples.numbers(name)
 
 
-def _token_limit(samples: Samples) -> Floats:
-    return np.where(samples.count(samples.cut) > 0, samples.largest(samples.numbers("completion_tokens")), np.inf)
+def _total_limit(samples: Samples) -> Floats:
+    return samples.numbers("prompt_tokens") + samples.limit
+
+
+def _cost_limit(samples: Samples) -> Floats:
+    prompt, reply = samples.numbers("prompt_tokens"), samples.numbers("completion_tokens")
+    paid_for = np.maximum(prompt + _DEAREST_OUTPUT * reply, 1)
+    return np.asarray(samples.numbers("cost") * (prompt + _DEAREST_OUTPUT * samples.limit) / paid_for)
 
 
 def _kept_limit(samples: Samples) -> Floats:
-    """top_k or the vocabulary, whose size shows at a value where nothing cuts it."""
+    """top_k, or where nothing cuts, the whole vocabulary, which is then what was kept."""
     sent = pd.DataFrame(list(samples.frame["sent"]), columns=["top_k", "top_p", "min_p"], dtype=float)
-    top_k = samples.largest(sent["top_k"].where(sent["top_k"] > 0).to_numpy())
-    by_mass = samples.count(((sent["top_p"] < 1) | (sent["min_p"] > 0)).to_numpy()) > 0
-    seen = samples.largest(samples.numbers("kept"))
-    whole = seen[~by_mass & np.isnan(top_k) & ~samples.greedy]
-    vocabulary = np.nan_to_num(np.fmax.reduce(whole, initial=np.nan), nan=np.inf)
-    return np.asarray(np.fmax(seen, np.fmin(top_k, vocabulary)))
+    by_mass = (sent["top_p"] < 1) | (sent["min_p"] > 0)
+    return np.where(sent["top_k"] > 0, sent["top_k"], np.where(by_mass, np.nan, samples.numbers("kept")))
 
 
 def _diversity(samples: Samples) -> Floats:
-    return samples.over_texts(variety.pairwise_distance, samples.corpus.first(samples.window), samples.has_text)
+    return samples.over_texts(variety.pairwise_distance, samples.corpus, samples.has_text)
 
 
 def _repetition(samples: Samples) -> Floats:
     each_alone = np.arange(len(samples))
-    return samples.over_texts(variety.repetition, samples.corpus.first(samples.window), samples.has_text, each_alone)
+    return samples.over_texts(variety.repetition, samples.corpus, samples.has_text, each_alone)
 
 
 def _end_loop(samples: Samples) -> Floats:
@@ -86,26 +90,26 @@ def _end_loop(samples: Samples) -> Floats:
 
 
 def _unique_share(samples: Samples) -> Floats:
-    usable = samples.equally_many(2)
+    usable = samples.comparable(2)
     replies = combined(samples.cell, pd.factorize(samples.content.str.strip())[0])
     copies = np.bincount(replies, usable)[replies]
     return 1 / np.where(usable, copies, np.nan)
 
 
 def _distinct(samples: Samples, n: int) -> Floats:
-    return samples.over_texts(partial(variety.distinct, n=n), samples.corpus, samples.equally_many(1))
+    return samples.over_texts(partial(variety.distinct, n=n), samples.corpus, samples.comparable(1))
 
 
 def _self_bleu(samples: Samples) -> Floats:
-    return samples.over_texts(variety.bleu_against_others, samples.corpus, samples.equally_many(2))
+    return samples.over_texts(variety.bleu_against_others, samples.corpus, samples.comparable(2))
 
 
 def _vendi(samples: Samples) -> Floats:
-    return samples.over_texts(variety.vendi_of_sets, samples.corpus, samples.equally_many(2, variety.VENDI_SAMPLES))
+    return samples.over_texts(variety.vendi_of_sets, samples.corpus, samples.comparable(2, variety.VENDI_SAMPLES))
 
 
 def _zipf(samples: Samples) -> Floats:
-    return samples.over_texts(variety.zipf, samples.corpus, samples.equally_many(1), samples.group)
+    return samples.over_texts(variety.zipf, samples.corpus, samples.comparable(1), samples.group)
 
 
 def _log_perplexity(samples: Samples) -> Floats:
@@ -117,7 +121,7 @@ def _log_perplexity(samples: Samples) -> Floats:
         # Unknown logprobs are the least likely tokens', so a mean of the rest would be too low.
         if len(numbers) and numbers.min() > PLACEHOLDER_LOGPROB:
             surprise[row], tokens[row] = -numbers.sum(), len(numbers)
-    usable = samples.shared(~np.isnan(tokens))
+    usable = ~np.isnan(tokens)
     weight = np.where(usable, 1 / np.maximum(np.bincount(samples.cell, usable)[samples.cell], 1), 0)
 
     def total(values: Floats) -> Floats:
@@ -137,8 +141,8 @@ METRICS = {
             unit="distance between replies",
             measure=_diversity,
             # One unseen odd reply is in many pairs, so it can raise the mean far more than an unseen twin lowers it.
-            scale=Scale(0, 1, reach=(0.25, 1), rows_for_spread=3),
-            windowed=True,
+            scale=Scale(0, 1, reach=(1, 1.5), rows_for_spread=3),
+            needs_text=True,
             missing=_ONE_REPLY,
         ),
         Metric(
@@ -148,7 +152,7 @@ METRICS = {
             measure=_repetition,
             scale=SHARE,
             less_is_better=True,
-            windowed=True,
+            needs_text=True,
         ),
         Metric(
             name="length",
@@ -156,7 +160,7 @@ METRICS = {
             title="Length",
             unit="tokens per reply",
             measure=_column("completion_tokens"),
-            ceiling=_token_limit,
+            ceiling=lambda samples: samples.limit,
             missing=f"{_NO_USAGE}; 'words' works without them",
         ),
         Metric(
@@ -164,6 +168,7 @@ METRICS = {
             title="Length in words",
             unit="words and marks per reply",
             measure=lambda samples: np.where(samples.answered, samples.corpus.lengths, np.nan),
+            ceiling=lambda samples: samples.limit,
         ),
         Metric(
             name="cut_off",
@@ -178,6 +183,7 @@ METRICS = {
             title="Ends in a loop",
             unit="share of replies",
             measure=_end_loop,
+            needs_text=True,
             scale=RATE,
             less_is_better=True,
         ),
@@ -224,7 +230,7 @@ METRICS = {
             title="Perplexity",
             unit="perplexity under the raw model",
             measure=_log_perplexity,
-            scale=Scale(reach=(0.25, 0.5)),
+            scale=Scale(reach=(0.5, 0.35)),
             in_logs=True,
             less_is_better=True,
             log_axis=True,
@@ -255,6 +261,7 @@ METRICS = {
             title="Token usage",
             unit="tokens per request",
             measure=_column("total_tokens"),
+            ceiling=_total_limit,
             less_is_better=True,
             missing=_NO_USAGE,
         ),
@@ -263,6 +270,7 @@ METRICS = {
             title="Cost",
             unit="US dollars per reply",
             measure=_column("cost"),
+            ceiling=_cost_limit,
             less_is_better=True,
             missing="the model's price or its usage is unknown; pass prices= to Lab",
         ),
@@ -288,10 +296,15 @@ def metric_named(name: str, samples: Samples, also: Sequence[str] = ()) -> Metri
             raise InputError(why[0])
         known = dict.fromkeys([*(str(column) for column in numeric if column not in COLUMNS), *METRICS, *also])
         raise InputError(f"There is no metric or score {name!r}. {suggest(name, known)}")
-    seen = frame[name].dropna().astype(float)
-    if seen.isin([0, 1]).all():
-        scale = RATE
-    else:
-        scale = SHARE if seen.between(0, 1).all() else Scale(0 if seen.min() >= 0 else -math.inf)
+    scale = _scale_of(frame[name], samples.info.scorings.get(name))
     unit = "share of replies" if scale.rate else "mean score"
     return Metric(name=name, title=name, unit=unit, measure=_column(name), scale=scale, missing="no row has a score")
+
+
+def _scale_of(column: "pd.Series[Any]", scoring: ScoreInfo | None) -> Scale:
+    if scoring is None:
+        return RATE if column.dtype.kind == "b" else Scale(-math.inf)
+    # A file from before scorers declared their scale has nothing to go by but its numbers.
+    if scoring.pass_or_fail or (scoring.pass_or_fail is None and column.dropna().isin([0, 1]).all()):
+        return RATE
+    return Scale(-math.inf if scoring.low is None else scoring.low, math.inf if scoring.high is None else scoring.high)

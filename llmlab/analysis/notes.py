@@ -3,18 +3,25 @@
 from collections.abc import Iterator
 
 import numpy as np
+import pandas as pd
 
-from llmlab.analysis.intervals import FEWEST_PROMPTS
+from llmlab.analysis.answerers import SIGNS, signs_that_vary
+from llmlab.analysis.conditions import curves_of
+from llmlab.analysis.differences import NEARLY_ALL
+from llmlab.analysis.intervals import combined
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.words import Flags
 from llmlab.protocol import Note
 from llmlab.protocol.notes import counted
+from llmlab.protocol.rows import CAUSED_BY_REPLY
 from llmlab.tools.tools import forces_a_call
+
+_TELLING_WORDS = 20  # shorter replies share few words by chance
 
 
 def notes_on(samples: Samples) -> list[Note]:
     """The run's own notes, then what its rows show."""
-    return [*samples.info.notes, *_gaps(samples), *_replies(samples), *_sources(samples)]
+    return [*samples.info.notes, *_gaps(samples), *_replies(samples), *_idle(samples), *_sources(samples)]
 
 
 def notes_about(samples: Samples, metric: str) -> list[Note]:
@@ -41,26 +48,36 @@ def _gaps(samples: Samples) -> Iterator[Note]:
     info = samples.info
     if len(samples) < info.planned:
         done = f"{len(samples):,} of {counted(info.planned, 'row')}"
-        fact = f"The run is unfinished: it has {done}. Short replies finish first, so run it again for the rest."
-        yield Note("unfinished", fact, brief=f"unfinished: {done}")
-    if (failed := ~samples.answered).any():
-        fact = f"Failed: {where(samples, failed)}. Failed rows count in no metric or score."
-        commonest = str(samples.frame["error"].mode().iloc[0])
-        yield Note("failed", fact, brief=f"{failed.sum():,} failed", quote=f"The commonest error: {commonest[:300]}")
-    if (unshared := samples.answered & ~samples.shared(samples.answered)).any():
-        fact = (
-            f"Left out of the means, so that every value is measured on the same prompts: {where(samples, unshared)}."
-        )
-        yield Note("unshared", fact)
+        fact = f"The run is unfinished: it has {done}. The intervals allow for any outcome of the rest."
+        yield Note("unfinished", fact, fix="Run it again, or with fewer samples.", brief=f"unfinished: {done}")
+    own_fault = samples.frame["error_kind"].isin(CAUSED_BY_REPLY).to_numpy()
+    for kind, failed, fate in (
+        (
+            "failed reply",
+            ~samples.answered & own_fault,
+            "These were invalid, filtered or too slow, so they fail any pass-or-fail score.",
+        ),
+        (
+            "failed",
+            ~samples.answered & ~own_fault,
+            "These count in no mean, and the intervals allow for any outcome of them.",
+        ),
+    ):
+        if failed.any():
+            quote = f"The commonest error: {str(samples.frame['error'][failed].mode().iloc[0])[:300]}"
+            yield Note(
+                kind,
+                f"Failed: {where(samples, failed)}. {fate}",
+                brief=f"{(~samples.answered).sum():,} failed",
+                quote=quote,
+            )
     for score in info.scores:
         if (unscored := samples.answered & np.isnan(samples.numbers(score))).any():
             fact = f"Answered, but with no {score} score: {where(samples, unscored)}. Its means leave them out."
             yield Note("unscored", fact, score=score)
     if info.samples == 1:
-        other = ", or over='prompts'" if samples.prompts >= FEWEST_PROMPTS else ""
-        yield Note(
-            "one sample", "One sample per prompt gives no interval and no diversity.", fix=f"Use more samples{other}."
-        )
+        lacks = "no diversity" if samples.over == "prompts" else "no interval and no diversity"
+        yield Note("one sample", f"One sample per prompt gives {lacks}.", fix="Use more samples.")
 
 
 def _replies(samples: Samples) -> Iterator[Note]:
@@ -80,6 +97,13 @@ def _replies(samples: Samples) -> Iterator[Note]:
     if (filtered := samples.answered & samples.frame["finish_reason"].isin(["content_filter"]).to_numpy()).any():
         fact = f"Stopped by the provider's content filter: {where(samples, filtered)}."
         yield Note("filtered", fact, brief=f"{filtered.sum():,} filtered")
+    words = pd.Series(samples.corpus.lengths[samples.has_text]).groupby(samples.group[samples.has_text]).mean()
+    if samples.info.samples > 1 and words.max() > max(2 * words.min(), _TELLING_WORDS):
+        fact = (
+            f"Replies average from {words.min():,.0f} to {words.max():,.0f} words, and longer ones share and reuse "
+            "more words, so length accounts for some of any change in diversity or repetition."
+        )
+        yield Note("lengths differ", fact)
     forced = np.array([forces_a_call(one.options.get("tool_choice")) for one in samples.info.conditions])
     if forced.any():
         called = np.array(
@@ -90,23 +114,62 @@ def _replies(samples: Samples) -> Iterator[Note]:
             yield Note("no tool call", fact, brief=f"{uncalled.sum():,} without the required tool call")
 
 
+def _idle(samples: Samples) -> Iterator[Note]:
+    """A parameter whose values all gave the same replies to the same seeds."""
+    info = samples.info
+    for variant, numbers in curves_of(info).items():
+        rows = np.isin(samples.group, numbers) & samples.has_text
+        draws = pd.Series(samples.reply[rows]).groupby(combined(samples.prompt[rows], samples.sample[rows]))
+        alike = (draws.nunique() == 1)[draws.size() > 1]
+        if len(alike) and alike.mean() >= NEARLY_ALL:
+            what, under = info.parameter or "What was varied", f" under {variant}" if variant else ""
+            did, how = ("did nothing", "the same") if alike.all() else ("did next to nothing", "almost the same")
+            fact = f"{what} {did}{under}: the replies are {how} throughout."
+            if any(info.conditions[number].order is None for number in numbers):
+                fact += " Either the server ignores it, or the model is sure of these replies."
+                yield Note("no effect", fact, fix="lab.probe() tells which.", brief=f"{what} {did}{under}")
+            else:
+                yield Note("no effect", fact, brief=f"{what} {did}{under}")
+
+
 def _sources(samples: Samples) -> Iterator[Note]:
     frame, info = samples.frame, samples.info
-    for _, names in frame[samples.answered].groupby(["provider", "model"])["served_model"]:
-        if len(served := names.dropna().value_counts()) > 1:
-            models = ", ".join(f"{model} ({counted(n, 'row')})" for model, n in served.head(5).items())
-            fact, brief = (
-                f"The served model changed during the run: {models}.",
-                f"served by {len(served)} different models",
+    for column, values, lines_up in signs_that_vary(samples):
+        counts, sign = values.value_counts(), SIGNS[column]
+        seen = ", ".join(f"{value} ({counted(n, 'row')})" for value, n in counts.head(5).items())
+        if lines_up:
+            fact = f"The {sign} changed along with the conditions: {seen}. A difference may be the model's."
+            yield Note(
+                "model changed",
+                fact,
+                fix="Run it again with fresh=True.",
+                brief=f"the {sign} changed along with the conditions",
             )
-            yield Note("model changed", fact, fix="Run it again with fresh=True.", brief=brief)
+        else:
+            fact = f"The {sign} varied, about evenly across the conditions: {seen}."
+            yield Note(
+                "model varied",
+                fact,
+                brief=f"served by {len(counts)} different models" if column == "served_model" else "",
+            )
     for preferred, model in {one.fallback_for: one.model for one in info.conditions if one.fallback_for}.items():
         fact = f"{preferred} was not available, so its fallback {model} answered."
         yield Note("fallback", fact, brief="answered by the fallback model")
     if stored := int(frame["cached"].sum()):
-        fact = f"{stored:,} of {counted(len(frame), 'row')} came from the store."
+        fact = f"{stored:,} of {counted(len(frame), 'row')} came from the store{_age(frame)}."
         yield Note("stored", fact, fix="fresh=True asks again.")
     for score, scoring in info.scorings.items():
         if scoring.model_labelled:
             fact = f"{score} is model-labelled: a judge model gave it, and can be wrong."
             yield Note("model-labelled", fact, score=score)
+
+
+def _age(frame: pd.DataFrame) -> str:
+    oldest = frame["created"][frame["cached"]].min()
+    if pd.isna(oldest):
+        return ""
+    minutes = max(int((pd.Timestamp.now("UTC") - oldest).total_seconds()) // 60, 0)
+    unit, size = next(
+        (unit, size) for unit, size in (("day", 1440), ("hour", 60), ("minute", 1)) if minutes >= size or size == 1
+    )
+    return f", the oldest drawn on {oldest:%Y-%m-%d} ({counted(minutes // size, unit)} ago)"

@@ -6,22 +6,28 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
+from llmlab.analysis.intervals import Over, combined
 from llmlab.analysis.words import Corpus, Flags, Floats, Ints
+from llmlab.errors import InputError
 from llmlab.protocol import RunInfo
 from llmlab.settings.catalogue import greedy_settings
 
-_SHORTEST_WINDOW = 5
+FEWEST_PROMPTS = 20  # to speak of other prompts like them
 
 
 class Samples:
-    """Rows, each in a group (its condition) and a cell (that with one prompt). Texts are split only once."""
+    """Rows, each in a group (its condition) and a cell (that with one prompt). Texts are split only once.
 
-    def __init__(self, frame: pd.DataFrame, info: RunInfo) -> None:
+    `over` is what intervals are about: these prompts ("samples") or others like them ("prompts").
+    """
+
+    def __init__(self, frame: pd.DataFrame, info: RunInfo, over: str | None = None) -> None:
         self.frame, self.info = frame, info
         self.groups = len(info.conditions)
         self.group: Ints = frame["condition_id"].to_numpy(int)
         self.prompt: Ints = pd.factorize(frame["prompt_id"], use_na_sentinel=False)[0]
         self.sample: Ints = frame["sample_id"].to_numpy(int)
+        self.over = scope_of(over, self.prompts)
         self.measured: dict[str, Floats] = {}
 
     def __len__(self) -> int:
@@ -66,11 +72,21 @@ class Samples:
         return Corpus.of(self.content)
 
     @cached_property
-    def window(self) -> Ints:
-        """How many words of each reply to compare: its prompt's median length at the value where that is least."""
-        lengths = pd.Series(np.where(self.has_text, self.corpus.lengths, np.nan))
-        least = lengths.groupby(self.cell).transform("median").groupby(self.prompt).transform("min")
-        return np.asarray(least.fillna(0).to_numpy().clip(min=_SHORTEST_WINDOW), dtype=int)
+    def planned(self) -> Ints:
+        """How many rows each group should have."""
+        planned = [condition.planned for condition in self.info.conditions]
+        return np.maximum(planned, np.bincount(self.group, minlength=self.groups))
+
+    @cached_property
+    def limit(self) -> Floats:
+        """Each row's max_tokens, or NaN."""
+        limits = np.array([condition.sent.get("max_tokens") for condition in self.info.conditions], dtype=float)
+        return np.asarray(limits[self.frame["condition_id"].to_numpy(int)])
+
+    @cached_property
+    def reply(self) -> Ints:
+        """A number for each different content."""
+        return pd.factorize(self.content)[0]
 
     @cached_property
     def greedy(self) -> Flags:
@@ -80,11 +96,11 @@ class Samples:
         return np.asarray(self.count(~certain[self.frame["condition_id"].to_numpy(int)]) == 0)
 
     def numbers(self, column: str) -> Floats:
-        """A numeric column, missing for failed rows and where the frame lacks it."""
+        """A numeric column, missing where the frame lacks it, and for failed rows unless it is a score."""
         if column not in self.frame:
             return np.full(len(self), np.nan)
         numbers = self.frame[column].to_numpy(float, na_value=np.nan)
-        return np.where(self.answered & np.isfinite(numbers), numbers, np.nan)
+        return np.where((self.answered | (column in self.info.scorings)) & np.isfinite(numbers), numbers, np.nan)
 
     def count(self, flags: Flags) -> Ints:
         """How many rows of each group are flagged."""
@@ -97,32 +113,25 @@ class Samples:
         return largest
 
     def take(self, rows: Ints, group: Ints | None = None, groups: int = 0) -> "Samples":
-        """Some of the rows, perhaps grouped anew, measured over the same windows."""
+        """Some of the rows, perhaps grouped anew. Rows that were never drawn are missing from it in proportion."""
         part = Samples(self.frame.iloc[rows], self.info)
-        if group is not None:
-            part.group, part.groups = group, groups
-        if "window" in vars(self):
-            part.corpus, part.window = self.corpus.take(rows), self.window[rows]
+        part.over = self.over
+        if group is None:
+            drawn = np.bincount(self.group, minlength=self.groups)
+            kept = np.bincount(part.group, minlength=self.groups)
+            part.planned = np.ceil(kept * self.planned / np.maximum(drawn, 1)).astype(int)
+        else:
+            part.group, part.groups, part.planned = group, groups, np.bincount(group, minlength=groups)
+        if "corpus" in vars(self):
+            part.corpus = self.corpus.take(rows)
         return part
 
-    def shared(self, usable: Flags) -> Flags:
-        """The usable rows of the prompts that every value has, since a curve over changing prompts is false.
-
-        A value that has under half as many prompts as another is left out, or it would empty the rest.
-        """
-        firsts = np.flatnonzero(usable)[np.unique(self.cell[usable], return_index=True)[1]]
-        prompts = np.bincount(self.group[firsts], minlength=self.groups)
-        kept = prompts * 2 >= prompts.max(initial=1)
-        values = np.bincount(self.prompt[firsts[kept[self.group[firsts]]]], minlength=len(self))
-        return np.asarray(usable & kept[self.group] & (values[self.prompt] == kept.sum()))
-
-    def equally_many(self, least: int, most: float = np.inf) -> Flags:
-        """The first non-empty replies of each cell, as many for one prompt at every value."""
-        sizes = np.bincount(self.cell, self.has_text)[self.cell]
-        usable = self.shared(self.has_text & (sizes >= least))
-        fewest = pd.Series(np.where(usable, sizes, np.nan)).groupby(self.prompt).transform("min").to_numpy()
-        place = pd.Series(np.where(usable, self.sample, np.nan)).groupby(self.cell).rank(method="first").to_numpy()
-        return np.asarray(place <= np.minimum(fewest, most))
+    def comparable(self, least: int, most: float = np.inf) -> Flags:
+        """The non-empty replies of the cells that have `least`, up to the fewest samples that any condition planned."""
+        planned = np.ceil(self.planned.min() / max(self.prompts, 1))
+        place = pd.Series(self.sample).groupby(self.cell).rank(method="first").to_numpy()
+        usable = self.has_text & (place <= min(planned, most))
+        return np.asarray(usable & (np.bincount(self.cell, usable)[self.cell] >= least))
 
     def over_texts(
         self, measure: Callable[[Corpus, Ints], Floats], corpus: Corpus, usable: Flags, sets: Ints | None = None
@@ -136,6 +145,14 @@ class Samples:
         return values
 
 
-def combined(first: Ints, second: Ints) -> Ints:
-    """A number from 0 for each different pair."""
-    return pd.factorize(first.astype(np.int64) * (int(second.max(initial=0)) + 1) + second)[0]
+def scope_of(over: str | None, prompts: int) -> Over:
+    if over not in (None, "samples", "prompts"):
+        raise InputError(
+            f"over can't be {over!r}: it must be 'samples' (these prompts) or 'prompts' (others like them)."
+        )
+    if over == "prompts" and prompts < FEWEST_PROMPTS:
+        raise InputError(
+            f"over='prompts' needs {FEWEST_PROMPTS} or more prompts to generalise from, and this run has {prompts}. "
+            "Add prompts, or leave it out for intervals that describe these prompts."
+        )
+    return "prompts" if over != "samples" and prompts >= FEWEST_PROMPTS else "samples"

@@ -6,54 +6,52 @@ import numpy as np
 import pandas as pd
 
 from llmlab.analysis.conditions import plainest
-from llmlab.analysis.differences import DIFFERS, against
+from llmlab.analysis.differences import DIFFERS, MISSING_ROWS, OTHER_MODEL, against
 from llmlab.analysis.metrics import Metric
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.summary import curve
-from llmlab.errors import InputError
 
 
 @dataclass(frozen=True)
 class Selection:
     winner: int  # conditions go by their numbers
     points: pd.DataFrame  # the metric's curve
-    gaps: pd.DataFrame  # every other value against the winner
-    ties: list[int]
+    gaps: pd.DataFrame  # every other condition against the winner
     beaten: list[int]
+    ties: list[int]  # all the others
     held_out: float
     minimize: bool
 
+    def with_verdict(self, *verdicts: str) -> list[int]:
+        return list(self.gaps.index[self.gaps["verdict"].isin(verdicts)])
 
-def choose(samples: Samples, metric: Metric, *, minimize: bool | None = None, over: str = "samples") -> Selection:
+    @property
+    def withheld(self) -> bool:
+        """Whether something other than the conditions could have made the winner."""
+        return bool(self.with_verdict(MISSING_ROWS, OTHER_MODEL))
+
+
+def choose(samples: Samples, metric: Metric, *, minimize: bool | None = None) -> Selection:
     minimize = metric.less_is_better if minimize is None else minimize
-    points = curve(samples, metric, over)
-    winner = _winner(points, minimize)
-    if winner is None:
-        raise InputError(f"No prompt has a {metric.name} at every value, so they can't be compared. Finish the run.")
-    winner = plainest(samples.info, list(points.index[points["mean"] == points["mean"].iloc[winner]]))
+    points = curve(samples, metric)
+    top = points["mean"].min() if minimize else points["mean"].max()
+    winner = plainest(samples.info, list(points.index[points["mean"] == top]))
     baseline = winner, samples.info.labels[winner]
-    gaps = against(samples, metric, {number: baseline for number in points.index if number != winner}, over)
-    measured = gaps[points["mean"].notna()[gaps.index]]
-    # Complete pairs can disagree with the means about who is ahead, and a value that is ahead there isn't beaten.
-    lead = np.log(measured["ratio"]) if metric.in_logs else measured["difference"]
-    beaten = (measured["verdict"] == DIFFERS) & ((lead > 0) == minimize)
-    ties, losers = (measured.index[flags.to_numpy(bool)].tolist() for flags in (~beaten, beaten))
-    held_out = _held_out(samples, metric, minimize, over)
-    return Selection(winner, points, gaps, ties, losers, held_out, minimize)
+    gaps = against(samples, metric, {number: baseline for number in points.index if number != winner}, picked=True)
+    # Complete pairs can disagree with the means about who is ahead, and a condition that is ahead there isn't beaten.
+    is_ahead = gaps["ratio"] > 1 if metric.in_logs else gaps["difference"] > 0
+    beaten = ((gaps["verdict"] == DIFFERS) & (is_ahead == minimize)).to_numpy(bool)
+    losers, ties = (gaps.index[flags].tolist() for flags in (beaten, ~beaten))
+    return Selection(winner, points, gaps, losers, ties, _held_out(samples, metric, minimize), minimize)
 
 
-def _winner(points: pd.DataFrame, minimize: bool) -> int | None:
-    means = points["mean"].to_numpy()
-    return None if np.isnan(means).all() else int(np.nanargmin(means if minimize else -means))
-
-
-def _held_out(samples: Samples, metric: Metric, minimize: bool, over: str) -> float:
+def _held_out(samples: Samples, metric: Metric, minimize: bool) -> float:
     """Choose on one half of the samples and score on the other, both ways round."""
-    by_prompt = over == "prompts" or not samples.sample.any()
+    by_prompt = samples.over == "prompts" or not samples.sample.any()
     odd = (samples.prompt if by_prompt else samples.sample) % 2 == 1
-    halves = [curve(samples.take(np.flatnonzero(half)), metric) for half in (odd, ~odd)]
-    scores = [
-        np.nan if (winner := _winner(chooser, minimize)) is None else scorer["mean"].iloc[winner]
-        for chooser, scorer in (halves, halves[::-1])
-    ]
-    return float(np.mean(scores))
+    halves = [curve(samples.take(np.flatnonzero(half)), metric)["mean"].to_numpy() for half in (odd, ~odd)]
+    if any(np.isnan(half).all() for half in halves):
+        return np.nan
+    return float(
+        np.mean([scorer[np.nanargmin(chooser if minimize else -chooser)] for chooser, scorer in (halves, halves[::-1])])
+    )

@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from llmlab.analysis.conditions import KEYS, keys_of
-from llmlab.analysis.intervals import Means, Scale, check_over, estimate
+from llmlab.analysis.intervals import Means, Scale, estimate
 from llmlab.analysis.metrics import METRICS, Metric, metric_named
 from llmlab.analysis.samples import Samples
-from llmlab.analysis.words import Floats
+from llmlab.analysis.words import Flags, Floats
 from llmlab.errors import InputError
 from llmlab.protocol import COLUMNS
 from llmlab.settings.catalogue import suggest
@@ -17,12 +17,11 @@ from llmlab.settings.catalogue import suggest
 USUAL = ("diversity", "repetition", "length", "cut_off")
 
 
-def summary_of(samples: Samples, metrics: str | Sequence[str] | None = None, over: str = "samples") -> pd.DataFrame:
+def summary_of(samples: Samples, metrics: str | Sequence[str] | None = None) -> pd.DataFrame:
     """The scores and the usual metrics, or those named in `metrics`, or "all" that the run has figures for.
 
     `n` counts the answered rows. A metric that rests on fewer has a count of its own, such as `diversity_n`.
     """
-    check_over(over, samples.prompts)
     answered = samples.count(samples.answered)
     columns = {
         "n": answered,
@@ -31,18 +30,18 @@ def summary_of(samples: Samples, metrics: str | Sequence[str] | None = None, ove
     }
     for name in _names(samples, metrics):
         metric = metric_named(name, samples)
-        points = curve(samples, metric, over)
+        points = curve(samples, metric)
         columns[name] = points["mean"].to_numpy()
         if metric.scale:
             columns |= {f"{name}_{side}": points[side].to_numpy() for side in ("low", "high")}
         if (points["n"] != answered).any():
             columns[f"{name}_n"] = points["n"].to_numpy()
-    return keys_of(samples.info).join(pd.DataFrame(columns))
+    table = keys_of(samples.info).join(pd.DataFrame(columns))
+    table.attrs["over"] = samples.over
+    return table
 
 
-def summary_by(
-    samples: Samples, by: str | Sequence[str], metrics: str | Sequence[str] | None, over: str
-) -> pd.DataFrame:
+def summary_by(samples: Samples, by: str | Sequence[str], metrics: str | Sequence[str] | None) -> pd.DataFrame:
     """A summary of the prompts at each value of these columns."""
     frame, columns = samples.frame, [by] if isinstance(by, str) else list(by)
     for column in columns:
@@ -53,14 +52,13 @@ def summary_by(
             raise InputError(f"by= takes a column of the prompts, and {column} is not one. Use query() to pick rows.")
     names = _names(samples, metrics)
     topics = frame[columns].reset_index(drop=True).groupby(columns, dropna=False, sort=False, observed=True)
-    parts = {key: summary_of(samples.take(rows.index.to_numpy()), names, over) for key, rows in topics}
+    parts = {key: summary_of(samples.take(rows.index.to_numpy()), names) for key, rows in topics}
     return pd.concat(parts, names=columns).reset_index(columns).reset_index(drop=True)
 
 
-def curve(samples: Samples, metric: Metric, over: str = "samples") -> pd.DataFrame:
-    """One metric's `mean`, `low`, `high` and `n` for each value, over the prompts that the values share."""
-    values = metric.of(samples)
-    found = estimate_of(samples, metric, np.where(samples.shared(~np.isnan(values)), values, np.nan), over)
+def curve(samples: Samples, metric: Metric) -> pd.DataFrame:
+    """One metric's `mean`, `low`, `high` and `n` for each condition."""
+    found = means_of(samples, metric, metric.of(samples))
     low, high = found.interval() if metric.scale else np.full((2, samples.groups), np.nan)
     points = pd.DataFrame({"mean": found.mean, "low": low, "high": high})
     if metric.in_logs:
@@ -68,27 +66,35 @@ def curve(samples: Samples, metric: Metric, over: str = "samples") -> pd.DataFra
     return points.round(14).assign(n=found.n)
 
 
-def estimate_of(samples: Samples, metric: Metric, values: Floats, over: str) -> Means:
+def means_of(samples: Samples, metric: Metric, values: Floats) -> Means:
+    ceiling = None
+    if metric.ceiling:
+        limits = metric.ceiling(samples)
+        ceiling = np.nan_to_num(samples.largest(np.maximum(limits, values)), nan=np.inf)
+    wanted = samples.planned - samples.count(exempt(samples, metric))
+    scale = metric.scale or Scale(-np.inf)
     return estimate(
-        values,
-        samples.group,
-        samples.prompt,
-        samples.groups,
-        metric.scale or Scale(-np.inf),
-        over=over,
-        ceiling=metric.ceiling(samples) if metric.ceiling else None,
-        greedy=samples.greedy,
+        values, samples.group, samples.prompt, wanted, scale, over=samples.over, ceiling=ceiling, greedy=samples.greedy
     )
+
+
+def exempt(samples: Samples, metric: Metric) -> Flags:
+    """Rows that rightly have no figure: empty ones where it needs text, and prompts that a score doesn't apply to."""
+    if metric.name not in samples.info.scorings:
+        return samples.empty if metric.needs_text else np.zeros(len(samples), bool)
+    scored, answered = (
+        np.bincount(samples.prompt, flags) > 0 for flags in (~np.isnan(metric.of(samples)), samples.answered)
+    )
+    return np.asarray((answered & ~scored)[samples.prompt])
 
 
 def has_figures(samples: Samples, name: str) -> bool:
     return bool((~np.isnan(metric_named(name, samples).of(samples))).any())
 
 
-def require(samples: Samples, name: str, over: str = "samples") -> Metric:
+def require(samples: Samples, name: str) -> Metric:
     """The metric of that name, or an error that says why the run has no figures for it."""
     metric = metric_named(name, samples)
-    check_over(over, samples.prompts)
     if not has_figures(samples, name):
         raise InputError(f"This run has no {name}: {metric.missing if samples.answered.any() else Metric.missing}.")
     return metric

@@ -28,7 +28,7 @@ def parser() -> ArgumentParser:
             group(added)
         return added
 
-    of_a_run = _run, _call, _model, _store, _money
+    of_a_run = _run, _scope, _call, _model, _store, _money
     sweep = command("sweep", "vary one parameter: a table, a plot and the rows on disk", *of_a_run)
     sweep.add_argument("--param", default="temperature", help="the parameter to vary; default: %(default)s")
     sweep.add_argument("--values", help="such as 0,0.5,1 or off,10,50; default: the parameter's grid")
@@ -46,7 +46,7 @@ def parser() -> ArgumentParser:
 
     command("models", "list a provider's models", _model)
 
-    runs = command("runs", "list, show or delete stored sweeps", _store)
+    runs = command("runs", "list, show or delete stored sweeps", _scope, _store)
     runs.add_argument("action", nargs="?", default="list", choices=["list", "show", "delete", "clear-history"])
     runs.add_argument("id", nargs="?", type=int, help="the run to show or delete")
     runs.add_argument("--out", type=_path, metavar="DIR", help="with show: also write its rows, plot and report there")
@@ -100,6 +100,15 @@ def _run(command: ArgumentParser) -> None:
     command.add_argument("--fresh", action="store_true", help="ask again for samples that the store has")
     command.add_argument("--dry-run", action="store_true", help="print the requests and the cost, and stop")
     command.add_argument("--no-check", action="store_true", help="don't probe a field that the server may ignore")
+
+
+def _scope(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--over",
+        choices=["samples", "prompts"],
+        help="whether intervals are about these prompts alone (samples) or about others like them (prompts); "
+        "default: prompts, from 20 of them up",
+    )
 
 
 def _call(command: ArgumentParser) -> None:

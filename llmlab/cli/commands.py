@@ -45,6 +45,10 @@ def _run(arguments: Namespace, start: Callable[..., Job[Any]]) -> None:
     lab, prompts = _lab(arguments), _prompts(arguments)
     if arguments.match and "expected" not in getattr(prompts, "columns", ()):
         raise InputError("--match needs a --prompts file with an `expected` column.")
+    if arguments.over == "prompts":
+        from llmlab.analysis.samples import scope_of
+
+        scope_of(arguments.over, len(prompts) if arguments.prompts else 1)  # type: ignore[arg-type]
     keywords = {"samples": arguments.samples, "name": arguments.name, "fresh": arguments.fresh}
     keywords |= _keywords(arguments) | {"check": not arguments.no_check}
     if arguments.dry_run:
@@ -59,8 +63,8 @@ def _run(arguments: Namespace, start: Callable[..., Job[Any]]) -> None:
             write_run(lab.last_run, arguments.out, rows_only=True)
         raise
     run = run.score(correct=llmlab.matches(arguments.match)) if arguments.match else run
-    show_run(run)
-    write_run(run, arguments.out)
+    show_run(run, arguments.over)
+    write_run(run, arguments.out, arguments.over)
     if run.frame["error"].notna().all():
         raise RequestFailed(f"Every request failed. The first: {run.frame['error'].iloc[0]}")
 
@@ -101,10 +105,10 @@ def runs(arguments: Namespace) -> None:
         say("The store has no runs." if listed.empty else listed.reset_index().to_string(index=False, max_colwidth=40))
     elif arguments.action == "show":
         run = lab.open_run(arguments.id)
-        show_run(run)
+        show_run(run, arguments.over)
         if arguments.out:
             prepare_folder(arguments.out)
-            write_run(run, arguments.out)
+            write_run(run, arguments.out, arguments.over)
     elif arguments.action == "delete":
         lab.delete_run(arguments.id)
         say(f"Deleted run {arguments.id}.")

@@ -5,7 +5,7 @@ import itertools
 import sys
 import tempfile
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
+from typing import TYPE_CHECKING, Any, TextIO
 
 from llmlab.errors import InputError
 from llmlab.protocol.notes import worded
@@ -22,6 +22,8 @@ FIXES = {
     "cold": "Try --temperature 1.",
     "cut off": "Raise --max-tokens for whole ones.",
     "model changed": "Run it again with --fresh.",
+    "no effect": "`llmlab probe` tells which.",
+    "unfinished": "Run it again, or with fewer --samples.",
     "one sample": "Raise --samples.",
     "stored": "--fresh asks again.",
 }
@@ -31,20 +33,22 @@ def say(thing: object, file: TextIO | None = None) -> None:
     print(printable(str(thing)), file=file or sys.stdout)
 
 
-def show_run(run: "Run") -> None:
+def show_run(run: "Run", over: Any) -> None:
     from llmlab.analysis.samples import Samples
+    from llmlab.sweeps.display.captions import scope
     from llmlab.sweeps.display.overview import overview_table
     from llmlab.sweeps.display.provenance import variants_in_full
 
-    say(f"{run.name}, {len(run):,} rows, with 95% intervals")
-    say(overview_table(Samples(run.frame, run.info)))
+    samples = Samples(run.frame, run.info, over)
+    say(f"{run.name}, {len(run):,} rows. {scope(samples)}")
+    say(overview_table(samples))
     for variant, traits in ({} if run.info.factor else variants_in_full(run.info)).items():
         say(f"{variant}: {'; '.join(traits)}")
     for note in run.notes:
         say(f"Note: {worded(note, FIXES)}")
     for score in run.info.scores:
         with contextlib.suppress(InputError):  # too few rows have it, as a note has said
-            best = run.best(score)
+            best = run.best(score, over=over)
             say(" ".join([f"{best.headline}.", *best.reasons]))
 
 
@@ -57,7 +61,7 @@ def prepare_folder(out: Path | None) -> None:
         raise InputError(f"Can't write to {folder}: {error}. Name another folder with --out.") from None
 
 
-def write_run(run: "Run", out: Path | None, *, rows_only: bool = False) -> None:
+def write_run(run: "Run", out: Path | None, over: Any = None, *, rows_only: bool = False) -> None:
     """Write the rows, the plot and the report, in a numbered folder if they would replace earlier ones."""
     from llmlab.analysis.samples import Samples
     from llmlab.sweeps.display.plots import Look, plot_overview
@@ -72,6 +76,6 @@ def write_run(run: "Run", out: Path | None, *, rows_only: bool = False) -> None:
     say(f"Wrote {run.save(folder / ROWS)}")
     if not rows_only:
         with drafting(folder / PLOT, "write the plot") as draft:
-            draft.write_bytes(png(plot_overview(Samples(run.frame, run.info), Look())))
+            draft.write_bytes(png(plot_overview(Samples(run.frame, run.info, over), Look())))
         say(f"Wrote {folder / PLOT}")
-        say(f"Wrote {run.report(folder / REPORT)}")
+        say(f"Wrote {run.report(folder / REPORT, over=over)}")

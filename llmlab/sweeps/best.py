@@ -33,6 +33,7 @@ class Best:
     metric: str
     condition: ConditionInfo  # all that made the winning rows
     ties: list[Any]  # those that can't be told from it: values, variants, or (variant, value) where both vary
+    withheld: bool  # there is no verdict, since missing rows or a change of model could have made this one first
     score: float
     interval: tuple[float, float]
     held_out: float  # what to expect of it, since `score` includes a winner's luck; NaN with too few samples
@@ -70,6 +71,8 @@ class Best:
         return "\n".join([f"{self.headline}.", *self.reasons, *self.notes])
 
     def __repr__(self) -> str:
+        if self.withheld:
+            return f"<Best: {self.headline}>"
         scores = f"{self.metric} {number(self.score)}, held out {number(self.held_out)}"
         return f"<Best {self.condition.title.replace(' = ', '=')}: {scores}, ties {self.ties}>"
 
@@ -82,21 +85,22 @@ def best_html(best: Best, fixes: Mapping[str, str]) -> str:
         "sweeps/result",
         title=best.headline,
         lines=best.reasons,
-        code=as_code(best.condition),
+        code="" if best.withheld else as_code(best.condition),
         table=differences_table(best.differences, best.parameter),
         notes=[worded(note, fixes) for note in best.notes],
     )
 
 
-def best(samples: Samples, metric: str, *, minimize: bool | None = None, over: str = "samples") -> Best:
-    chosen, info = require(samples, metric, over), samples.info
-    selection = choose(samples, chosen, minimize=minimize, over=over)
+def best(samples: Samples, metric: str, *, minimize: bool | None = None) -> Best:
+    chosen, info = require(samples, metric), samples.info
+    selection = choose(samples, chosen, minimize=minimize)
     point = selection.points.iloc[selection.winner]
-    headline, reasons = advice(selection, chosen, info, over=over)
+    headline, reasons = advice(selection, chosen, samples)
     return Best(
         metric=metric,
         condition=info.conditions[selection.winner],
         ties=[_key(info.conditions[number], info) for number in selection.ties],
+        withheld=selection.withheld,
         score=float(point["mean"]),
         interval=(float(point["low"]), float(point["high"])),
         held_out=selection.held_out,

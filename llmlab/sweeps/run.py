@@ -134,22 +134,25 @@ class Run:
         metrics: str | Sequence[str] | None = None,
         *,
         by: str | Sequence[str] | None = None,
-        over: Over = "samples",
+        over: Over | None = None,
     ) -> pd.DataFrame:
         """A row per condition: each metric with its 95% interval, and n.
 
         Args:
             metrics: Names of metrics or scores, or "all". By default the scores and the usual metrics.
             by: A column of the prompts, or several, to split the rows by.
-            over: Whether an interval is about these prompts ("samples") or others like them ("prompts").
+            over: Whether an interval is about these prompts ("samples") or about the task: others like them
+                ("prompts"). From 20 prompts up, the default is the task.
 
         Example:
             run.summary("right", by="topic")
         """
-        samples = Samples(self.frame, self.info)
-        return summary_of(samples, metrics, over) if by is None else summary_by(samples, by, metrics, over)
+        samples = Samples(self.frame, self.info, over)
+        return summary_of(samples, metrics) if by is None else summary_by(samples, by, metrics)
 
-    def differences(self, metric: str, *, baseline: float | str | None = None, over: Over = "samples") -> pd.DataFrame:
+    def differences(
+        self, metric: str, *, baseline: float | str | None = None, over: Over | None = None
+    ) -> pd.DataFrame:
         """Paired differences from a baseline, each with an interval and a verdict.
 
         Args:
@@ -161,9 +164,9 @@ class Run:
         Example:
             run.differences("right", baseline=0)
         """
-        return differences(Samples(self.frame, self.info), metric, baseline=baseline, over=over)
+        return differences(Samples(self.frame, self.info, over), metric, baseline=baseline)
 
-    def best(self, metric: str, *, minimize: bool | None = None, over: Over = "samples") -> Best:
+    def best(self, metric: str, *, minimize: bool | None = None, over: Over | None = None) -> Best:
         """The winning condition, those that can't be told from it, and what it sent.
 
         Args:
@@ -174,7 +177,7 @@ class Run:
         Example:
             run.best("right").kwargs
         """
-        return best(Samples(self.frame, self.info), metric, minimize=minimize, over=over)
+        return best(Samples(self.frame, self.info, over), metric, minimize=minimize)
 
     def plot(
         self,
@@ -184,7 +187,7 @@ class Run:
         title: str | None = None,
         color: Any = None,
         label: str | None = None,
-        over: Over = "samples",
+        over: Over | None = None,
     ) -> Any:
         """Draw a curve per variant, or a ranking where no parameter is swept, and return the Axes.
 
@@ -201,7 +204,7 @@ class Run:
         """
         from llmlab.sweeps.display.plots import Look, plot_run
 
-        return plot_run(Samples(self.frame, self.info), what, Look(ax, title, color, label, shown=True), over)
+        return plot_run(Samples(self.frame, self.info, over), what, Look(ax, title, color, label, shown=True))
 
     def heatmap(
         self,
@@ -210,7 +213,7 @@ class Run:
         ax: "Axes | None" = None,
         title: str | None = None,
         color: Any = None,
-        over: Over = "samples",
+        over: Over | None = None,
     ) -> "Axes":
         """Draw `metric` with a column per value and a row per variant. The rest is as in `plot`.
 
@@ -219,7 +222,7 @@ class Run:
         """
         from llmlab.sweeps.display.plots import Look, plot_heatmap
 
-        return plot_heatmap(Samples(self.frame, self.info), metric, Look(ax, title, color, shown=True), over)
+        return plot_heatmap(Samples(self.frame, self.info, over), metric, Look(ax, title, color, shown=True))
 
     def tradeoff(
         self,
@@ -229,7 +232,7 @@ class Run:
         title: str | None = None,
         color: Any = None,
         label: str | None = None,
-        over: Over = "samples",
+        over: Over | None = None,
     ) -> "Axes":
         """Draw the score `quality` against diversity, with a point per condition. The rest is as in `plot`.
 
@@ -238,7 +241,7 @@ class Run:
         """
         from llmlab.sweeps.display.plots import Look, plot_tradeoff
 
-        return plot_tradeoff(Samples(self.frame, self.info), quality, Look(ax, title, color, label, shown=True), over)
+        return plot_tradeoff(Samples(self.frame, self.info, over), quality, Look(ax, title, color, label, shown=True))
 
     def grid(self, *, prompts: int | str | Sequence[str] = 5, samples: int = 3, characters: int = 600) -> Html:
         """Replies side by side, with a column per condition.
@@ -260,7 +263,7 @@ class Run:
         metric: str | None = None,
         minimize: bool | None = None,
         texts: bool = True,
-        over: Over = "samples",
+        over: Over | None = None,
     ) -> Path:
         """Write one self-contained HTML page: what to use, how sure that is, and all that made the run.
 
@@ -276,7 +279,7 @@ class Run:
         """
         from llmlab.sweeps.display.report import report_page
 
-        page = report_page(Samples(self.frame, self.info), metric=metric, minimize=minimize, texts=texts, over=over)
+        page = report_page(Samples(self.frame, self.info, over), metric=metric, minimize=minimize, texts=texts)
         return write_text(path, page, "write the report")
 
     def save(self, path: str | PathLike[str]) -> Path:

@@ -43,11 +43,11 @@ class Sensitivity:
     run: Run
     skipped: dict[str, str]  # why a parameter could not be swept
     metric: str = "diversity"
-    over: Over = "samples"
+    over: Over | None = None
 
-    def by(self, metric: str, *, over: Over = "samples") -> "Sensitivity":
+    def by(self, metric: str, *, over: Over | None = None) -> "Sensitivity":
         """The same rows ranked by another metric, with no new request: `study.by("length")`."""
-        require(self._samples, metric, over)
+        require(Samples(self.run.frame, self.run.info, over), metric)
         return replace(self, metric=metric, over=over)
 
     def score(self, **scorers: Any) -> "Sensitivity":
@@ -65,7 +65,7 @@ class Sensitivity:
         keys = pd.DataFrame(lines, columns=["parameter", "baseline", "label"])
         alpha = ALPHA / keys.groupby("parameter")["label"].transform("size").to_numpy(float)
         pairs = [(number, 0) for number in range(1, samples.groups)]
-        return keys.join(contrasts(samples, require(samples, self.metric, self.over), pairs, self.over, alpha))
+        return keys.join(contrasts(samples, require(samples, self.metric), pairs, alpha))
 
     @cached_property
     def frame(self) -> pd.DataFrame:
@@ -112,7 +112,7 @@ class Sensitivity:
 
     @cached_property
     def _samples(self) -> Samples:
-        return Samples(self.run.frame, self.run.info)
+        return Samples(self.run.frame, self.run.info, self.over)
 
     def _baseline(self, name: str) -> str:
         sent = self.run.info.conditions[0].sent.get(name)

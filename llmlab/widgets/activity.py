@@ -24,6 +24,7 @@ PAINT_INTERVAL_S = 0.06  # Jupyter's server drops updates that come too fast
 FIXES = {
     "cold": "Try it with the temperature slider at 1.",
     "model changed": "Tick Ask again, and run it again.",
+    "no effect": "In a cell, lab.probe() tells which.",
     "one sample": "Raise Samples.",
     "stored": "Tick Ask again for new ones.",
 }

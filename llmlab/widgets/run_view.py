@@ -31,12 +31,14 @@ class RunView(w.VBox):  # type: ignore[misc]
 
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
-        self._showing = False
+        self._showing = self._can_generalise = False
         self._best: Best | None = None
         self._confirmed_write: Callable[[], None] | None = None
         self.run: Run | None = None
         self.summary, self.grid, self.advice = (styled(w.HTML(), "scrolls") for _ in range(3))
         self.page = styled(w.ToggleButtons(options=[PLOT, OUTPUTS, BEST, SAVE]), "tabs")
+        self.over = w.Dropdown(options=[("prompts like these", "prompts"), ("these prompts alone", "samples")])
+        self._over_row = row(field("Intervals are about", self.over, "short"))
         self.plot_choice, self.image = w.Dropdown(), styled(w.Image(format="png"), "plot")
         self.grid_prompt = w.Dropdown()
         self.grid_samples = w.Dropdown(options=[1, 3, 8, 32], value=3)
@@ -58,10 +60,13 @@ class RunView(w.VBox):  # type: ignore[misc]
             SAVE: (group("", rows, report), lambda run: None),
         }
         pages = (page for page, _ in self._pages.values())
-        super().__init__([group("Result", self.summary, self.page, *pages, self.messages, row(self.replace_button))])
+        super().__init__(
+            [group("Result", self._over_row, self.summary, self.page, *pages, self.messages, row(self.replace_button))]
+        )
         styled(self, "result")
         set_visible(self, False)
         on_change(self._aim, self.metric)
+        on_change(self._on_scope, self.over)
         on_change(self._draw, self.page, self.plot_choice, self.grid_prompt, self.grid_samples, self.metric, self.goal)
         on_change(self._clear, self.rows_path, self.report_path, self.texts)
 
@@ -75,16 +80,26 @@ class RunView(w.VBox):  # type: ignore[misc]
             plots += [(f"{name} as a heat map", ("heatmap", name)) for name in [*scores, *metrics]]
         prompts = run.frame.drop_duplicates("prompt_id").head(500)
         named = [(f"{key}: {text:.60}", key) for key, text in zip(prompts["prompt_id"], prompts["prompt"], strict=True)]
-        self.summary.value = overview_html(samples, FIXES)
-        self.run, self._showing = run, True
+        self.run, self._showing, self._best = run, True, None
+        self._can_generalise = samples.over == "prompts"
+        set_visible(self._over_row, self._can_generalise)
         _offer(self.plot_choice, [("overview", ""), *plots])
         _offer(self.grid_prompt, [("the first five", 5), *named])
         _offer(self.metric, [(name, name) for name in [*scores, *(name for name in metrics if METRICS[name].scale)]])
         if new_scores and scores:
             self.metric.index = 0
         self._showing = False
-        self._draw()
+        self._on_scope()
         set_visible(self, True)
+
+    @property
+    def _scope(self) -> Any:
+        return self.over.value if self._can_generalise else "samples"
+
+    def _on_scope(self) -> None:
+        if self.run is not None:
+            self.summary.value = overview_html(Samples(self.run.frame, self.run.info, self._scope), FIXES)
+            self._draw()
 
     def _aim(self) -> None:
         self.goal.value = self.metric.value in METRICS and METRICS[self.metric.value].less_is_better
@@ -106,7 +121,7 @@ class RunView(w.VBox):  # type: ignore[misc]
         kind, name = choice if isinstance(choice, tuple) else ("", choice or None)
         draw = {"tradeoff": plot_tradeoff, "heatmap": plot_heatmap}.get(kind, plot_run)
         try:
-            image = png(draw(Samples(run.frame, run.info), name, Look()))
+            image = png(draw(Samples(run.frame, run.info, self._scope), name, Look()))
         finally:  # so that an error never stands beside the previous picture
             self.image.value = image
             set_visible(self.image, bool(image))
@@ -119,8 +134,8 @@ class RunView(w.VBox):  # type: ignore[misc]
         self.advice.value, self.apply_button.disabled = "", True
         if self.metric.value is None:
             raise InputError("No sample was answered, so there is no best value.")
-        self._best = run.best(self.metric.value, minimize=self.goal.value)
-        self.advice.value, self.apply_button.disabled = best_html(self._best, FIXES), False
+        self._best = run.best(self.metric.value, minimize=self.goal.value, over=self._scope)
+        self.advice.value, self.apply_button.disabled = best_html(self._best, FIXES), self._best.withheld
 
     def _apply(self) -> None:
         if (best := self._best) is None or self.run is None:
@@ -144,7 +159,10 @@ class RunView(w.VBox):  # type: ignore[misc]
     def _report(self) -> None:
         # The report ranks by a metric only if the reader has looked at that ranking.
         ranked: dict[str, Any] = {"metric": self.metric.value, "minimize": self.goal.value} if self._best else {}
-        self._write(self.report_path.value, lambda run, path: run.report(path, texts=self.texts.value, **ranked))
+        self._write(
+            self.report_path.value,
+            lambda run, path: run.report(path, texts=self.texts.value, over=self._scope, **ranked),
+        )
 
     def _write(self, name: str, write: "Callable[[Run, Path], object]") -> None:
         self._clear()

@@ -49,6 +49,8 @@ def sweep(
             rows.append(shared | place | {"condition_id": number} | row)
     frame = pd.DataFrame(rows)
     frame = frame.reindex(columns=list(dict.fromkeys([*COLUMNS, *frame.columns]))).astype(COLUMNS)
+    if "good" in frame and "good" not in scores:
+        frame["good"] = frame["good"].astype("boolean")
     scorings = {name: ScoreInfo(model_labelled=name in model_labelled) for name in scores}
     return Run(frame, RunInfo(conditions=conditions, samples=samples, scorings=scorings, notes=list(notes)))
 

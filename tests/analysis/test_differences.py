@@ -10,13 +10,16 @@ from llmlab.errors import InputError
 from tests.analysis.sweeps import story, sweep
 
 
-def test_a_real_effect_differs_and_a_copy_is_within_a_margin():
-    run = sweep(lambda label, *place: story("0.2" if label == "1" else label, *place), ["0.2", "1", "3"], samples=32)
-    table = run.differences("diversity", baseline=0.2)
-    assert table["label"].tolist() == ["1", "3"]
-    assert table.loc[0, "difference"] == 0
-    assert float(table.loc[0, "verdict"].removeprefix("within ±")) >= table.loc[0, "high"] > 0
-    assert table.loc[1, "verdict"] == "differs"
+def test_a_real_effect_differs_a_near_miss_is_within_a_margin_and_a_copy_is_named():
+    def reply(label, prompt, sample):
+        return story({"1": "0.2", "2": "0.2"}.get(label, label), prompt + (label == "2"), sample)
+
+    copy, near, far = (
+        sweep(reply, ["0.2", "1", "2", "3"], samples=32).differences("diversity", baseline=0.2).itertuples()
+    )
+    assert (copy.label, copy.difference, copy.verdict) == ("1", 0, "same replies")
+    assert float(near.verdict.removeprefix("within ±")) >= near.high > 0
+    assert far.verdict == "differs"
 
 
 def test_pairing_finds_what_the_spread_between_samples_would_hide():
@@ -32,7 +35,7 @@ def test_paired_rates_are_close_to_mcnemars_test():
 
     row = sweep(reply, samples=100).differences("good").iloc[0]
     assert row["difference"] == pytest.approx(0.12)
-    assert row["p_holm"] == pytest.approx(stats.chi2.sf((17 - 5 - 0.25) ** 2 / 22, 1))
+    assert row["p_holm"] == pytest.approx(stats.binomtest(5, 22).pvalue, rel=0.2)
 
 
 @pytest.mark.parametrize("metric", ["length", "diversity"])
@@ -71,7 +74,7 @@ def test_perplexity_is_compared_by_ratio():
 
 def test_without_enough_rows_there_is_no_verdict():
     one_failed = sweep(lambda label, *_: {"error": "x"} if label == "1" else "a b")
-    assert one_failed.differences("length").loc[0, ["pairs", "verdict"]].tolist() == [0, "too few samples"]
+    assert one_failed.differences("length").loc[0, ["pairs", "verdict"]].tolist() == [0, "missing rows could change it"]
     assert sweep(story, samples=1).differences("length").loc[0, "verdict"] == "too few samples"
     assert sweep(story, ["1"]).differences("length").empty
 

@@ -8,7 +8,10 @@ from tests.analysis.sweeps import sweep
 
 
 def notes(odd_row, **about):
-    run = sweep(lambda label, _, sample: odd_row if (label, sample) == ("1", 0) else {"served_model": "m"}, **about)
+    run = sweep(
+        lambda label, _, sample: odd_row if (label, sample) == ("1", 0) else {"served_model": "m", "text": label},
+        **about,
+    )
     return run.notes
 
 

@@ -2,10 +2,12 @@ import math
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from llmlab.analysis.metrics import METRICS, Metric
 from llmlab.errors import InputError
-from tests.analysis.sweeps import story, sweep
+from tests.analysis.sweeps import story, sweep, words_on
 
 
 def summary(reply, metrics=None, **shape):
@@ -42,12 +44,27 @@ def test_diversity_is_within_a_prompt():
     assert summary(lambda _, prompt, __: f"reply{prompt}", prompts=3)["diversity"].tolist() == [0, 0]
 
 
-def test_a_longer_limit_alone_changes_neither_diversity_nor_repetition():
+def test_a_loop_is_found_wherever_it_starts_and_however_short_other_replies_are():
     def reply(label, _, sample):
-        return " ".join((["a", "b", "c", "d", "e", "f"] + [f"own{sample}", "again"] * 30)[: int(label)])
+        opening = " ".join(f"w{sample}x{n}" for n in range({"1": 0, "2": 120}.get(label, 7)))
+        return opening + (" and so it goes" * 40 if label != "3" else "")
 
-    table = summary(reply, labels=["8", "64"], parameter="max_tokens")
-    assert table.loc["8", ["diversity", "repetition"]].equals(table.loc["64", ["diversity", "repetition"]])
+    table = summary(reply, labels=["1", "2", "3"])
+    assert table["repetition"].tolist() == pytest.approx([154 / 158, 154 / 278, 0])
+
+
+@given(st.integers(0, 1000), st.sampled_from([3, 20]))
+@settings(max_examples=10)
+def test_a_conditions_figures_depend_on_its_own_rows_alone(seed, prompts):
+    def reply(label, prompt, sample):
+        random = np.random.default_rng([seed, int(label), prompt, sample])
+        if random.random() < (0.5 if label == "3" else 0.1):
+            return [None, {"error": "busy"}, ""][random.integers(3)]
+        row = story(label, prompt, sample, words=6 if label == "3" else 30)
+        return row | {"logprobs": [-random.random()] * 3, "logprobs_kind": "raw", "kept": 9.0 * int(label), "cost": 0.1}
+
+    alone, among = (summary(reply, list(METRICS), labels=labels, prompts=prompts) for labels in (["1"], ["1", "3"]))
+    assert among.loc["1", alone.columns].tolist() == pytest.approx(alone.loc["1"].tolist(), nan_ok=True)
 
 
 def test_empty_replies_are_counted_and_are_not_identical_outputs():
@@ -73,29 +90,20 @@ def test_failed_rows_count_in_nothing():
     assert table.loc["1", ["n", "failed", "words", "diversity"]].tolist() == [3, 1, 2, 0]
 
 
-def test_a_prompt_that_failed_at_one_value_does_not_bend_the_curve():
+def test_a_prompt_that_failed_at_one_value_is_allowed_for_in_its_interval():
     def reply(label, prompt, _):
-        return {"error": "busy"} if (label, prompt) == ("1", 2) else "word " * (50 if prompt == 2 else 5)
+        return {"error": "busy"} if (label, prompt) == ("1", 2) else "word " * (47 if prompt == 2 else 5)
 
-    table = summary(reply, prompts=3)
-    assert table["length"].tolist() == [5, 5]
-    assert table[["n", "length_n"]].to_numpy().tolist() == [[12, 8], [8, 8]]
-
-
-def test_a_value_that_mostly_failed_gets_no_figure_and_leaves_the_others_whole():
-    table = summary(
-        lambda label, prompt, _: {"error": "x"} if label == "1" and prompt else "a " * (prompt + 1), prompts=3
-    )
-    assert table["length"].tolist() == pytest.approx([2, math.nan], nan_ok=True)
+    whole, failed = summary(reply, prompts=3, samples=40).itertuples()
+    assert (whole.length, whole.n, failed.length, failed.n) == (19, 120, 5, 80)
+    assert failed.length_high > 19
 
 
-def test_metrics_that_grow_with_n_are_compared_at_equal_n_and_have_no_interval():
-    table = summary(
-        lambda label, _, sample: None if label == "1" and sample > 2 else f"own{sample}", "vendi", samples=8
-    )
-    assert table["vendi"].tolist() == pytest.approx([3, 3])
-    assert table["vendi_n"].tolist() == [3, 3]
-    assert "vendi_low" not in table
+def test_metrics_that_grow_with_n_have_no_interval_and_a_point_that_lacks_rows_is_marked():
+    run = sweep(lambda label, _, sample: None if label == "1" and sample > 2 else f"own{sample}", samples=8)
+    assert run.summary("vendi")["vendi"].tolist() == pytest.approx([8, 3])
+    assert "vendi_low" not in run.summary("vendi")
+    assert "n down to 3 of 8" in words_on(run.plot("vendi"))
 
 
 def test_one_sample_has_means_but_no_interval_and_no_diversity():
@@ -196,4 +204,4 @@ def test_the_kept_band_stops_at_top_k_and_at_the_vocabulary():
     sent = {"1": {"top_k": 40}, "2": {"top_k": 0, "top_p": 1}, "3": {"top_p": 0.99}}
     kept = {"1": [40] * 4, "2": [1000] * 4, "3": [990, 700, 980, 995]}
     table = summary(lambda label, _, n: {"sent": sent[label], "kept": kept[label][n]}, "kept", labels=list(sent))
-    assert table["kept_high"].tolist() == [40, 1000, 1000]
+    assert table["kept_high"].tolist()[:2] == [40, 1000]

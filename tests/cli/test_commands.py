@@ -125,6 +125,6 @@ def test_a_second_factor_and_a_comparison(stub, tmp_path, capsys):
         assert main(["compare", *shared, *variants, "--out", str(tmp_path / "b")]) == 0
     out = capsys.readouterr().out
     assert out.count('system #1: system prompt: "Be brief, please."') == 2
-    assert "came from the store. --fresh asks again." in out
+    assert "minutes ago). --fresh asks again." in out
     assert main(["sweep", *shared, "--values", "0,7 1,2"]) == 1
     assert "decimal commas" in capsys.readouterr().err

@@ -63,11 +63,10 @@ def test_one_sample_beats_nothing():
     assert math.isnan(found.held_out)
 
 
-def test_a_value_that_failed_is_neither_tied_nor_beaten():
+def test_a_value_that_failed_leaves_no_verdict():
     run = sweep(lambda label, *place: {"error": "down"} if label == "1" else story(label, *place))
     found = run.best("diversity")
-    assert found.ties == []
-    assert "no figure for 1, which could be better" in str(found)
+    assert (found.withheld, found.headline) == (True, "No verdict: missing rows could change it")
     assert "Failed: 4 of 8 rows" in str(found)
 
 

@@ -143,4 +143,4 @@ def test_the_text_table_puts_each_interval_beside_its_figure():
     run = sweep(lambda _, __, sample: {"good": float(sample < 17)}, ["1"], samples=20, scores=["good"])
     header, row = str(overview_table(Samples(run.frame, run.info))).splitlines()
     assert header.split() == ["temperature", "n", "good", "diversity", "repetition", "length", "cut_off"]
-    assert row.index("0.85 (0.64 to 0.95)") == header.index("good")
+    assert row.index("0.85 (0.63 to 0.97)") == header.index("good")

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from llmlab.analysis.differences import margin_in_words
+from llmlab.analysis.differences import MISSING_ROWS, NEARLY_SAME, OTHER_MODEL, SAME, margin_in_words
 from llmlab.analysis.metrics import Metric
+from llmlab.analysis.samples import Samples
 from llmlab.analysis.selection import Selection
 from llmlab.protocol import ConditionInfo, RunInfo
 from llmlab.protocol.notes import listed
@@ -11,25 +12,41 @@ from llmlab.sweeps.display.captions import number, span
 
 _MOST_IN_A_HEADLINE = 60  # characters of ties
 _MOST_IN_A_SENTENCE = 160
+_OBSTACLES = {
+    OTHER_MODEL: (
+        "No verdict: the model changed along with the conditions",
+        "But the server answered {} with another model, so a difference may be the model's. Draw all rows afresh.",
+    ),
+    MISSING_ROWS: (
+        "No verdict: missing rows could change it",
+        "But rows that failed, were never drawn or have no score leave open how it stands to {}. Running it again "
+        "draws only the rows that are missing.",
+    ),
+}
 
 
-def advice(selection: Selection, metric: Metric, info: RunInfo, *, over: str) -> tuple[str, list[str]]:
+def advice(selection: Selection, metric: Metric, samples: Samples) -> tuple[str, list[str]]:
     """A headline, and the sentences that back it."""
-    labels, points = info.labels, selection.points
+    info = samples.info
+    labels, standing = info.labels, _standing(selection, metric, info)
+    for verdict, (headline, cause) in _OBSTACLES.items():
+        if unsettled := selection.with_verdict(verdict):
+            return headline, [standing, cause.format(_named([labels[number] for number in unsettled]))]
     ties, beaten = ([labels[number] for number in numbers] for numbers in (selection.ties, selection.beaten))
-    lines = [_standing(selection, metric, info)]
+    if ties and len(selection.with_verdict(SAME, NEARLY_SAME)) == len(selection.gaps):
+        how = "the same" if len(selection.with_verdict(SAME)) == len(ties) else "almost the same"
+        return f"Every {_noun(info)} gave {how} replies", [standing, "So these rows give no reason to choose one."]
+    lines = [standing]
     if beaten:
         lines.append(f"It is better than {_named(beaten)} by more than chance would explain.")
     if ties:
-        lines.append(f"These samples can't tell it from {_named(ties)}.{_stakes(selection, metric, info)}")
-    if unmeasured := [labels[number] for number in points.index[points["mean"].isna()]]:
-        lines.append(f"There is no figure for {listed(unmeasured)}, which could be better.")
+        lines.append(f"These samples can't tell it from {_named(ties)}.{_stakes(selection, metric, samples)}")
     if np.isfinite(selection.held_out) and (ties or beaten):
         lines.append(
-            f"Expect about {number(selection.held_out)}: that is what the winner of half the samples scored on the "
-            "other half. A winner's own score includes its luck."
+            f"Expect about {number(selection.held_out)}: that is what the winner of half the {samples.over} scored on "
+            "the other half. A winner's own score includes its luck."
         )
-    scope = "prompts like these" if over == "prompts" else "these prompts; others may behave differently"
+    scope = "prompts like these" if samples.over == "prompts" else "these prompts; others may behave differently"
     return _headline(info, selection.winner, ties, beaten), [*lines, f"This describes {scope}."]
 
 
@@ -70,7 +87,7 @@ def _standing(selection: Selection, metric: Metric, info: RunInfo) -> str:
     return f"{info.conditions[selection.winner].title} comes {rank} on {info.marked(metric.name)}: {figures}."
 
 
-def _stakes(selection: Selection, metric: Metric, info: RunInfo) -> str:
+def _stakes(selection: Selection, metric: Metric, samples: Samples) -> str:
     """How much a tie could still lose by."""
     tied = selection.gaps.loc[selection.ties]
     worst = tied["high"].max() if selection.minimize else tied["low"].min()
@@ -79,7 +96,9 @@ def _stakes(selection: Selection, metric: Metric, info: RunInfo) -> str:
     margin = abs(np.log(worst) if metric.in_logs else worst)
     loss = margin_in_words(margin, metric)
     return (
-        f" A tied {_noun(info)} could still be worse by up to {loss}; more samples would narrow that." if margin else ""
+        f" A tied {_noun(samples.info)} could still be worse by up to {loss}; more {samples.over} would narrow that."
+        if margin
+        else ""
     )
 
 

@@ -38,7 +38,7 @@ def draw_finish_reasons(ax: Axes, samples: Samples) -> str:
 def draw_tokens(ax: Axes, samples: Samples) -> str:
     prompt, completion = samples.numbers("prompt_tokens"), samples.numbers("completion_tokens")
     reasoning = np.minimum(np.nan_to_num(samples.numbers("reasoning_tokens")), completion)
-    known = samples.shared(~np.isnan(prompt + completion))
+    known = ~np.isnan(prompt + completion)
     tokens = pd.DataFrame({"prompt": prompt, "reasoning": reasoning, "reply": completion - reasoning})[known]
     per_prompt = tokens.groupby([samples.group[known], samples.prompt[known]]).mean()
     means = per_prompt.groupby(level=0).mean().reindex(range(samples.groups), fill_value=0)

@@ -37,16 +37,9 @@ def span(low: float, high: float) -> str:
     return f"{number(low)} to {number(high)}"
 
 
-def unit_of(metric: Metric, samples: Samples) -> str:
-    if not metric.windowed or not samples.has_text.any():
-        return metric.unit
-    return f"{metric.unit}\n({_window(samples)})"
-
-
-def window_note(samples: Samples) -> str:
-    if not samples.has_text.any():
-        return ""
-    return f"Diversity and repetition read each reply's {_window(samples)}, so that length can't sway them."
+def scope(samples: Samples) -> str:
+    about = "prompts like these" if samples.over == "prompts" else "these prompts alone"
+    return f"95% intervals are in brackets, and are about {about}."
 
 
 def sample_size(samples: Samples, n: Sequence[int] | None = None) -> str:
@@ -56,10 +49,10 @@ def sample_size(samples: Samples, n: Sequence[int] | None = None) -> str:
     return f"n = {_range(min(counts), max(counts))} per {each}, {counted(samples.prompts, 'prompt')}"
 
 
-def interval_kind(metric: Metric, points: pd.DataFrame, over: str) -> str:
+def interval_kind(samples: Samples, metric: Metric, points: pd.DataFrame) -> str:
     if points["low"].isna().all():
         return "no interval" if metric.scale else "no interval, as it depends on n"
-    return "95% intervals" + (" over prompts" if over == "prompts" else "")
+    return "95% intervals" + (" over prompts" if samples.over == "prompts" else "")
 
 
 def chosen_rows(info: RunInfo) -> str:
@@ -86,11 +79,6 @@ def warning(samples: Samples, metric: str = "") -> str:
 
 def joined(*parts: str) -> str:
     return " · ".join(filter(None, parts))
-
-
-def _window(samples: Samples) -> str:
-    windows = samples.window[samples.has_text]
-    return f"first {_range(windows.min(), windows.max())} words"
 
 
 def _range(low: int, high: int) -> str:

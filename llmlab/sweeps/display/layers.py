@@ -48,7 +48,6 @@ class Layer:
 
     across: str  # what its other axis shows. Layers that share an Axes must agree on it
     metric: Metric
-    unit: str
     title: str
     about: list[str]
     warning: str

@@ -114,7 +114,7 @@ def draw_effects(ax: Axes, effects: pd.DataFrame, unit: str, color: Any) -> None
 def _metric_axis(ax: Axes, side: Literal["x", "y"], layers: list[Layer]) -> None:
     """Scale and label it after drawing. It starts at 0 where it can, so that a small effect looks small."""
     axis, metrics = ax.xaxis if side == "x" else ax.yaxis, [layer.metric for layer in layers]
-    unit = "; ".join(dict.fromkeys(layer.unit for layer in layers))
+    unit = "; ".join(dict.fromkeys(metric.unit for metric in metrics))
     low, high = axis.get_data_interval()
     is_log = all(metric.log_axis for metric in metrics) and low > 0 and high > 10 * low
     ax.set(**{f"{side}scale": "log" if is_log else "linear"})

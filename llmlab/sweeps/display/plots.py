@@ -8,7 +8,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from llmlab.analysis.conditions import curves_of, in_axis_order
-from llmlab.analysis.intervals import check_over
 from llmlab.analysis.metrics import METRICS, Metric, metric_named
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.summary import curve, has_figures, require, usual_metrics
@@ -25,30 +24,29 @@ _BARS = {"finish_reasons": ("How replies ended", draw_finish_reasons), "tokens":
 _ROW_INCHES = 0.42
 
 
-def plot_run(samples: Samples, what: str | None, look: Look, over: str = "samples") -> Figure | Axes:
+def plot_run(samples: Samples, what: str | None, look: Look) -> Figure | Axes:
     if what is not None:
-        return plot_one(samples, what, look, over)
+        return plot_one(samples, what, look)
     if look.ax is not None:
         raise InputError(
             "The overview is a whole figure. To draw on ax, name one thing, as in plot('diversity', ax=ax)."
         )
-    return plot_overview(samples, look, over)
+    return plot_overview(samples, look)
 
 
-def plot_one(samples: Samples, what: str, look: Look, over: str = "samples") -> Axes:
+def plot_one(samples: Samples, what: str, look: Look) -> Axes:
     if what != "finish_reasons":
         metric_named(what, samples, also=["finish_reasons"])
-        require(samples, what, over)
+        require(samples, what)
     info = samples.info
     if info.parameter and (info.is_plain or what not in _BARS):
         ax = look.axes(height=5.2 + 0.2 * len(info.variants))
     else:
         ax = look.axes(width=9, height=3 + _ROW_INCHES * samples.groups)
-    return _draw(ax, samples, what, look, over, alone=True)
+    return _draw(ax, samples, what, look, alone=True)
 
 
-def plot_overview(samples: Samples, look: Look, over: str = "samples", without: str | None = None) -> Figure:
-    check_over(over, samples.prompts)
+def plot_overview(samples: Samples, look: Look, without: str | None = None) -> Figure:
     info = samples.info
     diversity, repetition, length, cut_off = usual_metrics(samples)
     has_curves = info.parameter and info.variants
@@ -65,58 +63,61 @@ def plot_overview(samples: Samples, look: Look, over: str = "samples", without: 
     height = 3.7 + 0.25 * len(info.variants) if info.parameter else 1.8 + _ROW_INCHES * samples.groups
     figure, axes = panels(rows, 2, 11, height * rows, shown=look.shown)
     if mapped:
-        _draw_heatmap(ax := axes.pop(0), samples, metric := metric_named(mapped, samples), look, over)
+        _draw_heatmap(ax := axes.pop(0), samples, metric := metric_named(mapped, samples), look)
         heading(ax, info.marked(metric.name, metric.title))
     for ax, name in zip(axes, names, strict=True):
-        _draw(ax, samples, name, Look(color=look.color), over, alone=False)
+        _draw(ax, samples, name, Look(color=look.color), alone=False)
     for ax in () if info.parameter else axes[1::2]:
         ax.tick_params(labelleft=False)
     words = metric_named(length, samples)
-    about = captions.about(samples, captions.interval_kind(words, curve(samples, words, over), over))
+    about = captions.about(samples, captions.interval_kind(samples, words, curve(samples, words)))
     title = look.title or info.name or (f"What {info.parameter} does" if info.parameter else "The conditions compared")
     banner(figure, title, captions.joined(*(phrase for phrase in about if phrase != title)), captions.warning(samples))
     return figure
 
 
-def plot_tradeoff(samples: Samples, quality: str, look: Look, over: str = "samples") -> Axes:
-    metric, diversity, info = require(samples, quality, over), require(samples, "diversity", over), samples.info
-    points = _points(samples, metric, over).join(curve(samples, diversity, over).add_prefix("x_"))
+def plot_tradeoff(samples: Samples, quality: str, look: Look) -> Axes:
+    metric, diversity, info = require(samples, quality), require(samples, "diversity"), samples.info
+    points = _points(samples, metric).join(curve(samples, diversity).add_prefix("x_"))
     points["joined"] = points["value"].notna() & bool(info.parameter)
     title = f"{info.marked(metric.name, metric.title)} against diversity"
     unplaced = [info.labels[number] for number in points.index[points["x_mean"].isna() | points["mean"].isna()]]
-    layer = _layer(samples, metric, points, look, over, f"no point for {', '.join(unplaced)}" if unplaced else "")
+    layer = _layer(samples, metric, points, look, f"no point for {', '.join(unplaced)}" if unplaced else "")
     across = f"Diversity: {diversity.unit}"
     layer = replace(layer, across=across, title=f"{title}, by {info.parameter}" if info.parameter else title)
     return add_layer(look.axes(height=5.2 + 0.2 * len(layer.points)), layer, marks.draw_tradeoff)
 
 
-def plot_heatmap(samples: Samples, name: str, look: Look, over: str = "samples") -> Axes:
-    metric, info = require(samples, name, over), samples.info
+def plot_heatmap(samples: Samples, name: str, look: Look) -> Axes:
+    metric, info = require(samples, name), samples.info
     if not (info.parameter and info.variants):
         raise InputError(
             'A heat map needs two factors, as in lab.sweep(prompts, "temperature", by={"top_p": [0.5, 1]}).'
         )
     ax = look.axes(width=9, height=2.6 + 0.6 * len(info.variants))
-    points = _draw_heatmap(ax, samples, metric, look, over)
-    layer = _layer(
-        samples, metric, points, look, over, _gaps(samples, metric, points).replace("hollow points", "some cells")
-    )
+    points = _draw_heatmap(ax, samples, metric, look)
+    layer = _layer(samples, metric, points, look, _gaps(samples, metric, points).replace("hollow points", "some cells"))
     heading(ax, layer.title, captions.joined(*layer.about), layer.warning, look.title)
     return ax
 
 
 def plot_effects(samples: Samples, name: str, effects: pd.DataFrame, look: Look) -> Axes:
     ax = look.axes(width=9, height=3.1 + _ROW_INCHES * len(effects))
-    unit = captions.unit_of(metric_named(name, samples), samples)
+    unit = metric_named(name, samples).unit
     marks.draw_effects(ax, effects, unit, [*look.colours(), BLUE][0])
     baseline = replace(samples.info, conditions=samples.info.conditions[:1])
     size = captions.sample_size(samples, list(effects["pairs"]))
-    about = [*baseline.models, held_fixed(baseline).replace("held fixed", "baseline"), size, "95% intervals"]
+    about = [
+        *baseline.models,
+        held_fixed(baseline).replace("held fixed", "baseline"),
+        size,
+        captions.interval_kind(samples, metric_named(name, samples), effects),
+    ]
     heading(ax, "", captions.joined(*about), captions.warning(samples), look.title)
     return ax
 
 
-def _draw(ax: Axes, samples: Samples, what: str, look: Look, over: str, *, alone: bool) -> Axes:
+def _draw(ax: Axes, samples: Samples, what: str, look: Look, *, alone: bool) -> Axes:
     """One panel. `alone`, it says all about the run; in the overview, only its own gaps."""
     info = samples.info
     if what in _BARS:
@@ -126,9 +127,9 @@ def _draw(ax: Axes, samples: Samples, what: str, look: Look, over: str, *, alone
         heading(ax, title, captions.joined(*about), captions.joined(warning, gaps), look.title)
         return ax
     metric = metric_named(what, samples)
-    points = _points(samples, metric, over)
+    points = _points(samples, metric)
     gaps = _gaps(samples, metric, points)
-    layer = _layer(samples, metric, points, look, over, gaps)
+    layer = _layer(samples, metric, points, look, gaps)
     if not alone:
         layer = replace(layer, about=[], warning=gaps)
     elif not info.parameter:
@@ -137,13 +138,12 @@ def _draw(ax: Axes, samples: Samples, what: str, look: Look, over: str, *, alone
         )
     add_layer(ax, layer, marks.draw_curves if info.parameter else marks.draw_ranking)
     if points["mean"].isna().all():
-        reason = "no prompt has it at every value" if has_figures(samples, what) else metric.missing
-        say(ax, f"Nothing to draw: {reason if samples.answered.any() else Metric.missing}.")
+        say(ax, f"Nothing to draw: {metric.missing if samples.answered.any() else Metric.missing}.")
     return ax
 
 
-def _draw_heatmap(ax: Axes, samples: Samples, metric: Metric, look: Look, over: str) -> pd.DataFrame:
-    info, points = samples.info, _points(samples, metric, over)
+def _draw_heatmap(ax: Axes, samples: Samples, metric: Metric, look: Look) -> pd.DataFrame:
+    info, points = samples.info, _points(samples, metric)
     columns = points.drop_duplicates("name")
     labels = columns["name"].iloc[in_axis_order(info.parameter, list(columns["value"]))]
     cells = {name: own.reindex(labels) for name, own in _by_variant(samples, points).items()}
@@ -155,10 +155,10 @@ def _draw_heatmap(ax: Axes, samples: Samples, metric: Metric, look: Look, over: 
     return points
 
 
-def _points(samples: Samples, metric: Metric, over: str) -> pd.DataFrame:
+def _points(samples: Samples, metric: Metric) -> pd.DataFrame:
     """The metric's curve, with each point's name and value, and whether it lacks rows."""
-    info, points = samples.info, curve(samples, metric, over)
-    full = points["n"].max() if metric.scale is None else np.array([one.planned for one in info.conditions])
+    info, points = samples.info, curve(samples, metric)
+    full = points["n"].max() if metric.scale is None else samples.planned
     return points.assign(
         name=[str(one.label) for one in info.conditions] if info.parameter else info.labels,
         value=np.array([one.value for one in info.conditions], dtype=float),
@@ -171,7 +171,7 @@ def _by_variant(samples: Samples, points: pd.DataFrame) -> dict[str, pd.DataFram
     return {name: points.iloc[numbers].set_index("name") for name, numbers in curves_of(samples.info).items()}
 
 
-def _layer(samples: Samples, metric: Metric, points: pd.DataFrame, look: Look, over: str, gaps: str) -> Layer:
+def _layer(samples: Samples, metric: Metric, points: pd.DataFrame, look: Look, gaps: str) -> Layer:
     info = samples.info
     title = info.marked(metric.name, metric.title)
     if metric is METRICS["cost"]:
@@ -179,9 +179,8 @@ def _layer(samples: Samples, metric: Metric, points: pd.DataFrame, look: Look, o
     return Layer(
         across=info.parameter or "a row per variant",
         metric=metric,
-        unit=captions.unit_of(metric, samples),
         title=title,
-        about=captions.about(samples, captions.interval_kind(metric, points, over), list(points["n"])),
+        about=captions.about(samples, captions.interval_kind(samples, metric, points), list(points["n"])),
         warning=captions.joined(captions.warning(samples, metric.name), gaps),
         points=_by_variant(samples, points),
         look=look,

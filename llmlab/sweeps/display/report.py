@@ -27,23 +27,22 @@ def report_page(
     metric: str | None = None,
     minimize: bool | None = None,
     texts: bool = True,
-    over: str = "samples",
 ) -> str:
     """The page judges by `metric`, or else by the run's first score.
 
     With `texts=False` it holds no prompt, reply, error message or other text of the user's but names.
     """
     if not texts and samples.info.queries:
-        samples = Samples(samples.frame, replace(samples.info, queries=["a query holds"]))
+        samples = Samples(samples.frame, replace(samples.info, queries=["a query holds"]), samples.over)
     frame, info = samples.frame, samples.info
     if metric is not None and samples.answered.any():
-        require(samples, metric, over)
+        require(samples, metric)
     name = metric or next(iter(info.scores), None)
     judged = metric_named(name, samples) if name else None
     if judged and _has_curve(samples, judged):
-        verdict = _recommendation(samples, judged, minimize, texts, over)
+        verdict = _recommendation(samples, judged, minimize, texts)
     else:
-        judged, verdict = None, _description(samples, name, over)
+        judged, verdict = None, _description(samples, name)
     wanted = (name, "perplexity", "cost" if frame["cost"].sum() else None)
     extra = [other for other in wanted if other and has_figures(samples, other)]
     shown = list(dict.fromkeys([*info.scores, *usual_metrics(samples), *extra]))
@@ -54,11 +53,11 @@ def report_page(
         **verdict,
         variants={} if info.factor else variants_in_full(info, texts=texts),
         notes=_notes(samples, texts),
-        figures=_figures(samples, judged, over),
-        summary=summary_table(summary_of(samples, shown, over), info),
+        figures=_figures(samples, judged),
+        summary=summary_table(summary_of(samples, shown), info),
         grid=grid_of(frame, info, prompts=4, samples=2, characters=500) if texts and len(frame) else None,
         texts=texts,
-        window_note=captions.window_note(samples),
+        scope=captions.scope(samples),
         facts={name: fact for name, fact in (_origins(samples, texts) | _usage(samples)).items() if fact},
     )
 
@@ -67,19 +66,19 @@ def _has_curve(samples: Samples, metric: Metric) -> bool:
     return bool(curve(samples, metric)["n"].any())
 
 
-def _recommendation(samples: Samples, metric: Metric, minimize: bool | None, texts: bool, over: str) -> dict[str, Any]:
-    info, selection = samples.info, choose(samples, metric, minimize=minimize, over=over)
-    headline, lines = advice(selection, metric, info, over=over)
+def _recommendation(samples: Samples, metric: Metric, minimize: bool | None, texts: bool) -> dict[str, Any]:
+    info, selection = samples.info, choose(samples, metric, minimize=minimize)
+    headline, lines = advice(selection, metric, samples)
     return {
         "headline": headline,
         "lines": lines,
-        "settings": as_code(info.conditions[selection.winner], texts=texts),
+        "settings": None if selection.withheld else as_code(info.conditions[selection.winner], texts=texts),
         "gaps": differences_table(selection.gaps, info.parameter),
         "gaps_title": f"{info.marked(metric.name, metric.title)}: each against {info.labels[selection.winner]}",
     }
 
 
-def _description(samples: Samples, wanted: str | None, over: str) -> dict[str, Any]:
+def _description(samples: Samples, wanted: str | None) -> dict[str, Any]:
     """With nothing to say what a good reply is, the page says what changed and recommends nothing."""
     why = (
         f"Too few rows have a {wanted} to compare the values."
@@ -93,7 +92,7 @@ def _description(samples: Samples, wanted: str | None, over: str) -> dict[str, A
         return verdict | {"headline": "Nothing is recommended"}
     if not _has_curve(samples, metric_named("diversity", samples)) or samples.groups < 2:
         return verdict
-    gaps = differences(samples, "diversity", over=over)
+    gaps = differences(samples, "diversity")
     differing, baseline = listed(gaps["label"][gaps["verdict"] == DIFFERS].tolist()), gaps["baseline"].iloc[0]
     start = f"{info.parameter} = {baseline}"
     finding = f"Diversity differs from that of {start} at {differing}." if differing else ""
@@ -115,19 +114,19 @@ def _notes(samples: Samples, texts: bool) -> list[str]:
     return shown
 
 
-def _figures(samples: Samples, judged: Metric | None, over: str) -> dict[str, Any]:
+def _figures(samples: Samples, judged: Metric | None) -> dict[str, Any]:
     def picture(drawn: Any, description: str) -> dict[str, str]:
         return {"png": base64.b64encode(png(drawn, dpi=130)).decode("ascii"), "description": description}
 
     main, info = [], samples.info
     if judged:
         name, title = judged.name, judged.title
-        main.append(picture(plot_one(samples, name, Look(), over), f"{title} by {info.parameter or 'variant'}"))
+        main.append(picture(plot_one(samples, name, Look()), f"{title} by {info.parameter or 'variant'}"))
         if info.factor and info.parameter:
-            main.append(picture(plot_heatmap(samples, name, Look(), over), f"{title} by both factors"))
+            main.append(picture(plot_heatmap(samples, name, Look()), f"{title} by both factors"))
         elif name != "diversity" and has_figures(samples, "diversity"):
-            main.append(picture(plot_tradeoff(samples, name, Look(), over), f"{title} by diversity"))
-    overview = plot_overview(samples, Look(), over, without=judged.name if judged else None)
+            main.append(picture(plot_tradeoff(samples, name, Look()), f"{title} by diversity"))
+    overview = plot_overview(samples, Look(), without=judged.name if judged else None)
     return {"main": main, "overview": picture(overview, "The summary table as plots")}
 
 

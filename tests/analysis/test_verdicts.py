@@ -1,0 +1,111 @@
+"""Verdicts through the public calls, against a server whose truth is known."""
+
+import random
+
+import pandas as pd
+import pytest
+
+from llmlab import Lab, Run, compare, matches
+from tests.analysis.sweeps import story, sweep
+
+TICKETS = pd.DataFrame({"prompt": [f"ticket {n}" for n in range(40)], "expected": "yes"})
+
+
+def lab_at(stub, name="vllm/m", **options):
+    return Lab(name, base_url=stub.url, api_key="k", **options)
+
+
+def ticket(body):
+    return int(body["messages"][-1]["content"].split()[1])
+
+
+def luck(body):
+    return random.Random(body["seed"]).random()
+
+
+@pytest.mark.parametrize("samples", [1, 8])
+def test_from_twenty_prompts_up_the_interval_is_about_the_task(stub, samples):
+    stub.reply = lambda body: "yes" if ticket(body) >= (4 if body["model"] == "m" else 9) else "no"
+    run = lab_at(stub).compare(TICKETS, {"model": ["vllm/m", "vllm/worse"]}, temperature=0, samples=samples)
+    run = run.score(right=matches())
+    assert run.summary().loc[0, ["right_low", "right_high"]].tolist() == pytest.approx([0.77, 0.97], abs=0.005)
+    assert run.best("right").headline == "No variant is measurably better than the other"
+    assert "prompts like these" in str(run.best("right"))
+    assert run.summary(by="expected").right_low[0] == run.summary().right_low[0]
+    assert samples == 1 or run.best("right", over="samples").headline == "Use vllm/m"
+    assert run.query("prompt < 'ticket 2'").summary().attrs["over"] == "samples"
+
+
+def test_failures_that_may_hide_wrong_replies_leave_no_verdict(stub):
+    def reply(body):
+        if luck(body) < {0.5: 0.7, 1: 0.5}[body["temperature"]]:
+            return "yes"
+        return "no" if body["temperature"] == 0.5 else (422, {"error": {"message": "Odd."}})
+
+    stub.reply = reply
+    run = lab_at(stub).sweep(TICKETS[:10], "temperature", [0.5, 1], samples=20).score(right=matches())
+    failing, best = run.summary().iloc[1], run.best("right")
+    assert failing.right_low < 0.5 < failing.right_high
+    assert (best.withheld, best.headline) == (True, "No verdict: missing rows could change it")
+    assert run.differences("right").verdict[0] == "missing rows could change it"
+
+
+@pytest.mark.parametrize("lost", [None, {"error": "busy"}, {"good": None}], ids=["not drawn", "failed", "unscored"])
+@pytest.mark.parametrize(("count", "headline"), [(2, "Use temperature = 0.5"), (45, "No verdict")])
+def test_a_verdict_stands_only_if_the_missing_rows_could_not_undo_it(lost, count, headline):
+    def reply(label, _, sample):
+        return lost if label == "1" and sample < count else {"good": float(sample % 10 < (9 if label == "0.5" else 5))}
+
+    assert sweep(reply, samples=100, scores=["good"]).best("good").headline.startswith(headline)
+
+
+def test_a_prompt_with_no_answer_is_not_a_missing_row():
+    def reply(label, prompt, _):
+        return {"good": float(label == "1") if prompt < 2 else None}
+
+    run = sweep(reply, prompts=6, samples=10, scores=["good"])
+    assert run.best("good").headline == "Use temperature = 1"
+    assert run.summary().good_low[1] > 0.8
+
+
+@pytest.mark.parametrize(("flips", "verdict"), [(0, "same replies"), (1, "almost the same replies")])
+def test_a_server_that_is_greedy_at_any_temperature_is_named(stub, flips, verdict):
+    stub.reply = lambda body: "odd" if len(stub.bodies) <= flips else f"about {ticket(body)}"
+    run = lab_at(stub).sweep(TICKETS[:5], "temperature", [1, 0], samples=8)
+    assert run.differences("diversity").verdict.tolist() == [verdict]
+    assert "no effect" in {note.kind for note in run.notes}
+    assert "the same replies" in run.best("diversity").headline
+
+
+@pytest.mark.parametrize("column", ["served_model", "system_fingerprint", "upstream"])
+def test_a_model_that_changes_with_the_values_leaves_no_verdict_but_churn_does(column):
+    churn = random.Random(0)
+
+    def run_with(answerer):
+        def reply(label, _, sample):
+            return {column: answerer(label, sample), "good": float(label == "2"), "text": label}
+
+        return sweep(reply, ["0.5", "1", "2"], samples=24)
+
+    for answerer in (lambda label, _: "new" if label == "2" else "old", lambda label, n: f"{label == '2'}{n % 3}"):
+        run = run_with(answerer)
+        assert run.best("good").headline == "No verdict: the model changed along with the conditions"
+        assert run.differences("good").verdict.tolist()[1] == "different models answered"
+        assert any("fresh=True" in note for note in run.best("good").notes)
+    for answerer in (lambda *_: churn.choice("abc"), lambda *_: str(churn.random()), lambda _, n: str(n > 11)):
+        assert run_with(answerer).best("good").headline == "Use temperature = 2"
+
+
+def test_two_runs_that_sent_the_same_compare_the_models_behind_one_name():
+    old, new = (
+        sweep(lambda *_, n=n: {"system_fingerprint": str(n), "good": float(n), "text": str(n)}, ["1"], samples=16)
+        for n in (0, 1)
+    )
+    assert compare(old, new, names=["old", "new"]).best("good").variant == "new"
+    assert not compare(old, new).best("good").withheld
+
+
+def test_stored_rows_show_their_age():
+    run = sweep(story)
+    then = pd.Timestamp.now("UTC") - pd.Timedelta(days=40, hours=1)
+    assert any("(40 days ago)" in note for note in Run(run.frame.assign(cached=True, created=then), run.info).notes)
