@@ -3,13 +3,18 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from llmlab.errors import InputError
-from llmlab.files.tables import Entry, refuse_rows, spelling
+from llmlab.files.conversations import is_conversation
+from llmlab.files.layouts import CONTEXT, INSTRUCTION, SYSTEM
+from llmlab.files.tables import Entry, dug, refuse_rows, spelling
 
 _GAP = re.compile(r"[\s\ufeff]*")  # files joined end to end keep their byte-order marks
+# Beside a list of prompts, these hold for each.
+_SHARED = {spelling(name) for name in (*SYSTEM, *INSTRUCTION, *CONTEXT, "instructions")}
+_NESTED = {"paragraphs": "qas", "qas": "question"}  # SQuAD's lists within lists, each with a key that its items have
 
 
 def json_records(text: str, names: Sequence[str]) -> list[Entry]:
@@ -17,7 +22,24 @@ def json_records(text: str, names: Sequence[str]) -> list[Entry]:
     values = _values(text)
     if len(values) == 1:
         values = [(f"item {number}", item) for number, item in enumerate(_items(values[0][1], names), start=1)]
-    return [(place, item if isinstance(item, dict) else {names[0]: item}) for place, item in values]
+    return [(place, record) for place, item in values for record in _flattened(_record(item, names))]
+
+
+def _record(item: Any, names: Sequence[str]) -> dict[str, Any]:
+    if isinstance(item, dict):
+        return item
+    return {"messages" if "messages" in names and is_conversation(item) else names[0]: item}
+
+
+def _flattened(record: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    for key, mark in _NESTED.items():
+        items = record.get(key)
+        if isinstance(items, list) and items and all(isinstance(item, dict) and mark in item for item in items):
+            outer = {name: value for name, value in record.items() if name != key}
+            for item in items:
+                yield from _flattened(outer | item)
+            return
+    yield record
 
 
 def _values(text: str) -> list[tuple[str, Any]]:
@@ -42,19 +64,25 @@ def _values(text: str) -> list[tuple[str, Any]]:
 
 
 def _items(whole: Any, names: Sequence[str]) -> list[Any]:
-    if isinstance(whole, list) and ("content" in names or not _is_conversation(whole)):
+    if isinstance(whole, list) and ("content" in names or not is_conversation(whole)):
         return whole
     if not isinstance(whole, dict):
         return [whole]
     by_spelling = {spelling(key): value for key, value in whole.items()}
-    prompts = next((by_spelling[name] for name in map(spelling, names) if name in by_spelling), None)
-    if isinstance(prompts, str) or _is_conversation(prompts):
+    shared = {key: value for key, value in whole.items() if spelling(key) in _SHARED and isinstance(value, str)}
+    wraps = any(isinstance(dug(whole, f"{key}.0"), dict) for key in ("examples", "data", "prompts", "questions"))
+    paths = [name for name in names if not (wraps and spelling(name) in map(spelling, shared))]
+    paths.sort(key=lambda path: "." not in path)  # `question.stem` comes before `question`
+    found = (by_spelling.get(spelling(path), dug(whole, path)) for path in paths)
+    prompts = next((value for value in found if value is not None), None)
+    if isinstance(prompts, str) or is_conversation(prompts):
         return [whole]
     if isinstance(prompts, dict) and all(isinstance(column, dict) for column in whole.values()):
         return [{name: column.get(row) for name, column in whole.items()} for row in prompts]  # as pandas writes
     lists = {key: value for key, value in whole.items() if isinstance(value, list)}
-    if prompts is None and len(lists) == 1:
-        prompts = next(iter(lists.values()))
+    tables = [value for value in lists.values() if value and all(isinstance(item, dict) for item in value)]
+    if prompts is None and len(tables or lists) == 1:  # a list of records, beside lists of keywords and the like
+        prompts = (tables or list(lists.values()))[0]
     elif isinstance(prompts, list) and len(lists) > 1 and all(len(each) == len(prompts) for each in lists.values()):
         return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
     if not isinstance(prompts, list):
@@ -62,16 +90,7 @@ def _items(whole: Any, names: Sequence[str]) -> list[Any]:
             f"it is one object with the keys {list(whole)[:20]}, and which holds the prompts can't be told. "
             'Name it with column=, or make the file a list: [{"prompt": "..."}, ...].'
         )
-    shared = {key: value for key, value in whole.items() if spelling(key) in ("system", "systemprompt")}
-    return [shared | (item if isinstance(item, dict) else {names[0]: item}) for item in _items(prompts, names)]
-
-
-def _is_conversation(value: object) -> bool:
-    return (
-        isinstance(value, list)
-        and bool(value)
-        and all(isinstance(item, dict) and "role" in item and item.keys() & {"content", "tool_calls"} for item in value)
-    )
+    return [shared | _record(item, names) for item in _items(prompts, names)]
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -14,9 +14,6 @@ ROWS_AT_ONCE = 10_000
 
 DtypeName = str | dict[str, Any]  # a categorical's is a dict
 
-# What JSON may hold for each kind of dtype. Pandas would turn "no" into True and 1.5 into 1.
-_JSON_TYPES: dict[str, set[type]] = {"b": {bool}, "i": {int}, "u": {int}, "f": {int, float}, "M": {str}, "m": {str}}
-
 
 def plain_rows(frame: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
     for start in range(0, len(frame), ROWS_AT_ONCE):
@@ -36,7 +33,7 @@ def written_out(frame: pd.DataFrame) -> dict[str, "pd.Series[Any]"]:
     """The user's columns that hold what JSON can't, such as a `datetime.date`, with those values as text."""
     changed = {}
     for name, column in frame.items():
-        if name not in COLUMNS and column.dtype.kind not in _JSON_TYPES:
+        if name not in COLUMNS and column.dtype.kind not in "biufMm":
             values = plain_values(column)
             if not all(map(_is_json, values)):
                 texts = [value if _is_json(value) else str(value) for value in values]
@@ -64,18 +61,15 @@ def dtype_called(name: DtypeName) -> Any:
 
 
 def typed_column(name: str, values: list[Any], dtype_name: DtypeName) -> "pd.Series[Any]":
-    dtype = dtype_called(dtype_name)
-    if dtype.kind in "iu":  # a tool that rewrote the file may have made 3.0 of 3
-        values = [int(value) if type(value) is float and value.is_integer() else value for value in values]
-    if allowed := {str} if isinstance(dtype, pd.StringDtype) else _JSON_TYPES.get(dtype.kind):
-        never_missing = isinstance(dtype, np.dtype) and dtype.kind in "biu"
-        if wrong := set(map(type, values)) - allowed - (set() if never_missing else {type(None)}):
-            row, value = next((row, value) for row, value in enumerate(values, start=1) if type(value) in wrong)
-            raise InputError(f"row {row} has {value!r:.60} under {name!r}, which was saved as {dtype}.")
-    if dtype.kind == "M":
-        zone = getattr(dtype, "tz", None)
-        return pd.Series(pd.to_datetime(values, format="ISO8601", utc=zone is not None)).astype(dtype)
-    column: pd.Series[Any] = pd.Series(values, dtype=dtype)
+    given = pd.Series(values, dtype=object)
+    try:
+        column: pd.Series[Any] = given.astype(dtype_called(dtype_name))
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{name!r} was saved as {dtype_name}, and now holds something else ({error}).") from None
+    # Pandas turns "no" into True and 1.5 into 1 without a word.
+    if column.dtype.kind not in "Mm" and (kept := plain_values(column)) != (wanted := plain_values(given)):
+        row = next(row for row, value in enumerate(wanted) if value != kept[row])
+        raise InputError(f"row {row + 1} has {values[row]!r:.60} under {name!r}, which was saved as {column.dtype}.")
     return column
 
 

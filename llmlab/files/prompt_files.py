@@ -1,25 +1,31 @@
 """Prompt files as a frame with a row per prompt."""
 
+import gzip
+import io
+import json
 import re
-from collections.abc import Sequence
+import zlib
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from llmlab.errors import InputError
 from llmlab.files.json_records import json_records
+from llmlab.files.layouts import PROMPT_NAMES, SOURCE
 from llmlab.files.tables import (
+    HEADER_WITHIN_ROWS,
     Entry,
     HeaderClues,
     delimited_records,
+    is_blank,
     refuse_cells,
     refuse_rows,
+    refuse_unpacked,
     spelling,
 )
-from llmlab.files.templates import as_text, fields_of, filled
-from llmlab.files.workbooks import ErrorCell, sheet_records
-from llmlab.protocol import Prompt, Raw
-from llmlab.protocol.history import check_messages
+from llmlab.files.templates import fields_of
+from llmlab.files.workbooks import sheet_records
+from llmlab.protocol import Raw
 from llmlab.resources import shipped
 from llmlab.settings.catalogue import suggest
 
@@ -27,14 +33,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 MAX_FILE_BYTES = 50_000_000
-SUFFIXES = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm")
-PROMPT_NAMES = ("prompt", "messages", "question", "prompts", "questions", "text", "input")
-OTHER_NAMES = {
-    "id": ("id", "prompt_id"),
-    "system": ("system", "system_prompt"),
-    "expected": ("expected", "expected_answer", "expected_output"),
-}
-SOURCE = "llmlab source"  # the key in a frame's `attrs` that says where its prompts came from
+FORMATS = (".txt", ".csv", ".tsv", ".json", ".jsonl", ".ndjson", ".xlsx", ".xlsm", ".parquet")
+SUFFIXES = (*FORMATS, ".gz")  # which may follow any of them
 RAW_SETS = ("openings",)
 
 
@@ -42,27 +42,29 @@ def read_prompts(
     path: str | PathLike[str],
     *,
     column: str | None = None,
+    expected: str | None = None,
     sheet: str | int | None = None,
     template: str | None = None,
     raw: bool = False,
     header: bool = True,
     separator: str | None = None,
-    encoding: str = "utf-8-sig",
+    encoding: str | None = None,
 ) -> "pd.DataFrame":
     """Read a file of prompts as a frame: `prompt`, any `id`, `system` and `expected`, then its other columns.
 
     Args:
-        path: A txt, CSV, TSV, JSON, JSON Lines or xlsx file.
-        column: The prompts' column, if it has no usual name.
+        path: A txt, CSV, TSV, JSON, JSON Lines, xlsx or Parquet file, which may be gzipped.
+        column: The prompts' column, if it has no usual name. It alone is sent.
+        expected: The column of the expected answers, if it has no usual name.
         sheet: A workbook's sheet, by name or number.
         template: Builds each prompt from columns, as in "Answer: {Body}".
         raw: Make texts to continue, with no chat template.
         header: False if the table has none.
         separator: A table's, or the line between a txt file's prompts.
-        encoding: If the text is not UTF-8.
+        encoding: If the text is neither UTF-8 nor UTF-16 with its byte-order mark.
 
     Example:
-        read_prompts("tickets.xlsx", column="Body")
+        read_prompts("tickets.xlsx", column="Body", expected="Team")
     """
     try:
         if column is not None and template is not None:
@@ -72,11 +74,13 @@ def read_prompts(
                 f"header can't be {header!r}: it is True or False. The header's row is found by its names."
             )
         named = fields_of(template) if template is not None else [] if column is None else [str(column)]
+        if template is not None and "prompt" in named:  # which may be any layout's
+            named = []
         clues = HeaderClues(named or PROMPT_NAMES, bool(named), header)
         records = _read(Path(path).expanduser(), clues, sheet, separator, encoding)
-        frame = _frame(records, clues, template, raw)
+        frame = _frame(records, clues, raw, column=column, template=template, expected=expected)
         about = {"file": Path(path).name, "sheet": sheet, "template": template}
-        frame.attrs[SOURCE] |= {name: str(fact) for name, fact in about.items() if fact is not None}
+        frame.attrs[SOURCE] = {key: str(fact) for key, fact in about.items() if fact is not None} | frame.attrs[SOURCE]
         return frame
     except InputError as error:
         raise InputError(f"Can't read prompts from {path}: {error}") from None
@@ -96,17 +100,20 @@ def prompt_set_files() -> dict[str, Path]:
     return {path.stem: path for path in sorted((shipped("data") / "prompts").iterdir()) if path.suffix in SUFFIXES}
 
 
-def _read(path: Path, clues: HeaderClues, sheet: str | int | None, separator: str | None, encoding: str) -> list[Entry]:
-    suffix = path.suffix.lower()
-    if suffix not in SUFFIXES:
-        raise InputError(f"its name must end in one of {', '.join(SUFFIXES)}. Save it as one of those.")
-    if (size := path.stat().st_size) > MAX_FILE_BYTES:
-        raise InputError(f"it has {size:,} bytes, over the limit of {MAX_FILE_BYTES // 10**6} MB. Split it.")
+def _read(
+    path: Path, clues: HeaderClues, sheet: str | int | None, separator: str | None, encoding: str | None
+) -> list[Entry]:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    if suffix not in FORMATS:
+        raise InputError(f"its name must end in one of {', '.join(FORMATS)}, with or without .gz. Save it as one.")
+    content = _content(path)
     if suffix in (".xlsx", ".xlsm"):
-        return sheet_records(path, clues, sheet)
+        return sheet_records(content, clues, sheet)
     if sheet is not None:
         raise InputError("only an xlsx workbook has sheets. Leave sheet= out.")
-    text = _unfenced(_text(path, encoding))
+    if suffix == ".parquet":
+        return _parquet_records(content)
+    text = _unfenced(_text(content, encoding))
     if suffix in (".json", ".jsonl", ".ndjson"):
         return json_records(text, clues.names)
     if suffix != ".txt" or _is_table(text, clues):
@@ -114,11 +121,48 @@ def _read(path: Path, clues: HeaderClues, sheet: str | int | None, separator: st
     return _text_records(text, separator)
 
 
-def _text(path: Path, encoding: str) -> str:
+def _content(path: Path) -> bytes:
     try:
-        return path.read_bytes().decode(encoding)
-    except (UnicodeDecodeError, LookupError) as error:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            content = file.read(MAX_FILE_BYTES + 1)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise InputError(f"it is cut short or is not gzipped ({error}). Fetch it again, or rename it.") from None
+    if len(content) > MAX_FILE_BYTES:
+        raise InputError(f"it holds more than the limit of {MAX_FILE_BYTES // 10**6} MB. Split it.")
+    if content.startswith(b"version https://git-lfs."):
+        raise InputError("it is only a pointer that Git LFS left. Fetch the file itself with `git lfs pull`.")
+    return content
+
+
+def _text(content: bytes, encoding: str | None) -> str:
+    try:
+        # Three bytes hold a byte-order mark, and are too few to guess anything else from.
+        text = content.decode(encoding or json.detect_encoding(content[:3]))
+    except (UnicodeError, LookupError) as error:
         raise InputError(f'{error}. Save it as UTF-8, or name its encoding, such as encoding="cp1252".') from None
+    if "\0" in text:
+        raise InputError(
+            "it has NUL characters, so it is UTF-16 read as something else, or is not text. Leave encoding= out, or "
+            'pass encoding="utf-16-le" if the file has no byte-order mark.'
+        )
+    return text.removeprefix("\ufeff")
+
+
+def _parquet_records(content: bytes) -> list[Entry]:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        file, size = pq.ParquetFile(io.BytesIO(content)), 0
+        refuse_rows(file.metadata.num_rows)
+        refuse_cells(file.metadata.num_rows * len(file.schema_arrow))
+        rows = []
+        for batch in file.iter_batches(1000):
+            refuse_unpacked(size := size + batch.nbytes)
+            rows += batch.to_pylist()
+    except (pa.ArrowException, OSError) as error:
+        raise InputError(f"it is damaged or is not Parquet ({error}). Save or fetch it anew.") from None
+    return [(f"row {number}", row) for number, row in enumerate(rows, start=1)]
 
 
 def _unfenced(text: str) -> str:
@@ -128,11 +172,14 @@ def _unfenced(text: str) -> str:
 
 
 def _is_table(text: str, clues: HeaderClues) -> bool:
-    """Spreadsheets export tables as txt too. A column's name, asked for or in a tabbed first line, shows it."""
-    names, first_line = set(map(spelling, clues.names)), text.lstrip().partition("\n")[0].split("\t")
-    if clues.named_by_user:
-        return names != {"prompt"} or "prompt" in map(spelling, first_line)
-    return len(first_line) > 1 and not names.isdisjoint(map(spelling, first_line))
+    """Spreadsheets export tables as txt too. A column's name shows it, if it is asked for or heads a column."""
+    names = set(map(spelling, clues.names))
+    if clues.named_by_user and names != {"prompt"}:
+        return True
+    first, *others = (line.split("\t") for line in re.split(r"[\r\n]+", text.strip(), maxsplit=HEADER_WITHIN_ROWS))
+    if len(first) == 1 and not clues.header:
+        return False
+    return any(not names.isdisjoint(map(spelling, cells)) for cells in [first, *(row for row in others if row[1:])])
 
 
 def _text_records(text: str, separator: str | None) -> list[Entry]:
@@ -149,105 +196,24 @@ def _text_records(text: str, separator: str | None) -> list[Entry]:
     return [(f"line {number}", {"prompt": "\n".join(block).strip("\n")}) for number, block in blocks]
 
 
-def _frame(records: list[Entry], clues: HeaderClues, template: str | None, raw: bool) -> "pd.DataFrame":
+def _frame(records: list[Entry], clues: HeaderClues, raw: bool, **named: str | None) -> "pd.DataFrame":
     import pandas as pd
 
-    records = [record for record in records if not all(map(_is_blank, record[1].values()))]
+    from llmlab.files.prompt_frames import prompt_frame
+    from llmlab.files.source_table import SourceTable
+
+    records = [record for record in records if not all(map(is_blank, record[1].values()))]
     if not records:
         raise InputError("it holds no prompts.")
     refuse_rows(len(records))
     columns = list(dict.fromkeys(name for _, values in records for name in values))
     refuse_cells(len(records) * len(columns))
-    sources = _sources(columns, clues, template)
-    used = [] if template else list(sources.values())
-    roles = {role: column_called([c for c in columns if c not in used], names) for role, names in OTHER_NAMES.items()}
-    table: dict[str, list[Any]] = {"prompt": [_prompt(record, sources, template, raw) for record in records]}
-    for role, name in roles.items():
-        if name is not None:
-            table[role] = [_role_value(record, name, role) for record in records]
-    for name in columns:
-        if name not in [*used, *roles.values()]:
-            cells = (values.get(name) for _, values in records)
-            table[f"input_{name}" if name in table else name] = [None if cell == "" else cell for cell in cells]
-    if any(table.get("id", ())):
-        _check_ids(records, table["id"])
-    else:
-        table.pop("id", None)
-    # As objects, a missing cell stays None and whole numbers beside it stay whole.
-    frame = pd.DataFrame(table, dtype=object)
-    frame.attrs[SOURCE] = {"column": used[0]} if used else {}
-    return frame
-
-
-def _sources(columns: list[str], clues: HeaderClues, template: str | None) -> dict[str, str]:
-    """The column behind each of the template's fields, or behind the one prompt."""
+    cells = {name: [None if (cell := values.get(name)) == "" else cell for _, values in records] for name in columns}
     if not (clues.header or clues.named_by_user) and len(columns) == 1:
-        return {"prompt": columns[0]}
-    sources = {}
-    for names in [[name] for name in clues.names] if template else [clues.names]:
-        if (found := column_called(columns, names)) is None:
-            raise InputError(f"no column is called {names[0]!r}. Choose from {columns[:20]} with column= or template=.")
-        sources[names[0]] = found
-    return sources
-
-
-def column_called(columns: list[str], names: Sequence[str]) -> str | None:
-    for name in names:
-        matching = [name] if name in columns else [found for found in columns if spelling(found) == spelling(name)]
-        if len(matching) > 1:
-            raise InputError(f"the columns {matching} could each be {name!r}. Rename all but one.")
-        if matching:
-            return matching[0]
-    return None
-
-
-def _prompt(record: Entry, sources: dict[str, str], template: str | None, raw: bool) -> Prompt:
-    place, values = record
-    cells = {field: _usable(record, name) for field, name in sources.items()}
-    if all(map(_is_blank, cells.values())):
-        held = {name: str(value)[:40] for name, value in values.items() if not _is_blank(value)}
-        raise InputError(f"{place} has nothing under {[*sources.values()]}, but has {held}. Fill it in or delete it.")
-    prompt = next(iter(cells.values())) if template is None else filled(template, cells)
-    if isinstance(prompt, list) and not raw:
-        try:
-            check_messages(prompt)
-        except InputError as error:
-            raise InputError(f"the conversation in {place} can't be sent. {error}") from None
-        return prompt
-    if type(prompt) is not int and not isinstance(prompt, str):
-        raise InputError(f"the prompt in {place} is {as_text(prompt)[:60]}, not text. Put it in quotation marks.")
-    if template is None and "messages" in map(spelling, sources.values()) and re.match(r"\s*\[\s*\{", str(prompt)):
-        raise InputError(f"{place} has a conversation written out as text. Put it in a .jsonl file, as a list.")
-    return Raw(str(prompt)) if raw else str(prompt)
-
-
-def _role_value(record: Entry, name: str, role: str) -> object:
-    value = _usable(record, name)
-    if _is_blank(value):
-        return None
-    if role == "expected" and isinstance(value, list):
-        return value  # any of these answers
-    return as_text(value).strip() if role == "id" else as_text(value)
-
-
-def _usable(record: Entry, name: str) -> Any:
-    place, values = record
-    if isinstance(value := values.get(name), ErrorCell):
-        raise InputError(
-            f"{place} has the formula error {value} under {name!r}. Mend the formula. If the text should start "
-            "with =, + or -, type an apostrophe before it."
-        )
-    return value
-
-
-def _check_ids(records: list[Entry], ids: Sequence[str | None]) -> None:
-    places: dict[str, str] = {}
-    for (place, _), name in zip(records, ids, strict=True):
-        if name is None:
-            raise InputError(f"{place} has no id, though other prompts have. Give it one, or rename the column.")
-        if places.setdefault(name, place) is not place:
-            raise InputError(f"{places[name]} and {place} both have the id {name!r}. Change one, or rename the column.")
-
-
-def _is_blank(value: object) -> bool:
-    return value is None or (isinstance(value, str) and not value.strip())
+        cells = {"prompt": cells[columns[0]]}
+    frame = prompt_frame(SourceTable(pd.DataFrame(cells, dtype=object), [place for place, _ in records]), **named)
+    if raw and any(isinstance(prompt, list) for prompt in frame["prompt"]):
+        raise InputError("it holds conversations, which are not text to continue. Leave raw=True out.")
+    if raw:
+        frame["prompt"] = pd.Series(map(Raw, frame["prompt"]), dtype=object)
+    return frame

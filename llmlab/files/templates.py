@@ -30,6 +30,11 @@ def as_text(value: object) -> str:
     return "" if value is None else str(value)
 
 
+def as_answer(value: object) -> str:
+    """A column of whole numbers becomes floats if it has a gap, and nobody answers "12.0"."""
+    return as_text(int(value) if isinstance(value, float) and value.is_integer() else value)
+
+
 def _pattern(template: str) -> str:
     # As in str.format, doubled braces stand for single ones. A template with no "{{" may hold plain JSON, "}}" and all.
     return r"\{\{|\}\}|" + _FIELD if "{{" in template else _FIELD

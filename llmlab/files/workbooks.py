@@ -1,50 +1,46 @@
-"""An xlsx workbook as records of text."""
+"""An xlsx workbook as records of text: calamine reads the values, and openpyxl says how each is shown."""
 
 import datetime
-import re
+import io
+import warnings
 import zipfile
-import zlib
-from collections.abc import Iterable
-from pathlib import Path
+from contextlib import closing
+from dataclasses import dataclass, field
 from typing import Any
+from xml.etree import ElementTree
 
 from llmlab.errors import InputError
+from llmlab.files.number_formats import shown_number, shown_time
 from llmlab.files.tables import (
     HEADER_WITHIN_ROWS,
     Entry,
+    ErrorCell,
     HeaderClues,
     Line,
+    column_letters,
     find_header,
     no_header,
     records_of,
     refuse_cells,
+    refuse_unpacked,
     spelling,
 )
 
-MAX_UNPACKED_BYTES = 250_000_000
-
-_FILLED_CELL = re.compile(rb'\br="([A-Z]{1,3})(\d{1,7})"[^<>/]*>')
-# openpyxl saves no result, and XlsxWriter saves 0 and asks for a recalculation. Under t="str", empty text is a result.
-_FORMULA = re.compile(
-    rb'(?P<tag><c r="(?P<cell>\w+)"[^<>/]*>)\s*<f\b[^<>]*(?:/>|>[^<]*</f>)\s*(?:<v\b[^<>/]*>(?P<result>[^<]*))?'
-)
+Place = tuple[int, int]  # a row and a column, from 0
 
 
-class ErrorCell(str):
-    """A formula's failure, such as #N/A."""
+@dataclass
+class _Looks:
+    formats: dict[Place, str] = field(default_factory=dict)
+    formulas: list[Place] = field(default_factory=list)
 
 
-def sheet_records(path: Path, clues: HeaderClues, sheet: str | int | None) -> list[Entry]:
-    from python_calamine import CalamineError, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
-
+def sheet_records(content: bytes, clues: HeaderClues, sheet: str | int | None) -> list[Entry]:
     try:
-        _refuse_unreadable(path)
-        with CalamineWorkbook.from_path(path) as book:
-            worksheets = [entry for entry in book.sheets_metadata if entry.typ == SheetTypeEnum.WorkSheet]
-            names = [entry.name for entry in worksheets if entry.visible == SheetVisibleEnum.Visible]
-            names = names if sheet is None else [_sheet_name([entry.name for entry in worksheets], sheet)]
-            sheets = {name: _sheet_rows(book.get_sheet_by_name(name, load_merged_cells=True)) for name in names}
-    except (CalamineError, zipfile.BadZipFile, zlib.error) as error:
+        sheets = _sheets(content, sheet)
+    except InputError:
+        raise
+    except Exception as error:  # openpyxl lets through whatever a damaged part happens to raise
         raise InputError(f"it is damaged, has a password or is not an xlsx workbook ({error}). Save it anew.") from None
     sheets = {name: rows for name, rows in sheets.items() if rows}
     headers = {name: find_header(rows[:HEADER_WITHIN_ROWS], clues) for name, rows in sheets.items()}
@@ -62,6 +58,30 @@ def sheet_records(path: Path, clues: HeaderClues, sheet: str | int | None) -> li
     return records_of(rows, None, from_text=False)
 
 
+def _sheets(content: bytes, sheet: str | int | None) -> dict[str, list[Line]]:
+    import openpyxl  # type: ignore[import-untyped]
+    from python_calamine import CalamineWorkbook
+
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        refuse_unpacked(sum(member.file_size for member in archive.infolist()))
+        # openpyxl can't tell this, since it takes the attribute's absence for a yes.
+        settings = ElementTree.fromstring(archive.read("xl/workbook.xml"))
+        is_stale = settings.find("{*}calcPr[@fullCalcOnLoad='1']") is not None
+    with (
+        warnings.catch_warnings(action="ignore", category=UserWarning),  # of features that it would not save again
+        closing(openpyxl.load_workbook(io.BytesIO(content), read_only=True, keep_links=False)) as styled,
+        CalamineWorkbook.from_filelike(io.BytesIO(content)) as book,
+    ):
+        if not styled.worksheets:
+            raise InputError("no sheet in it can be read. If it is Strict Open XML, save it as an Excel Workbook.")
+        names = [one.title for one in styled.worksheets if sheet is not None or one.sheet_state == "visible"]
+        looks = {name: _looks(styled[name]) for name in (names if sheet is None else [_sheet_name(names, sheet)])}
+        return {
+            name: _sheet_rows(book.get_sheet_by_name(name, load_merged_cells=True), own, is_stale)
+            for name, own in looks.items()
+        }
+
+
 def _sheet_name(names: list[str], sheet: str | int) -> str:
     matching = [name for name in names if name == sheet] or [n for n in names if spelling(n) == spelling(sheet)]
     if isinstance(sheet, int) and not matching and 0 <= sheet < len(names):
@@ -71,50 +91,52 @@ def _sheet_name(names: list[str], sheet: str | int) -> str:
     return matching[0]
 
 
-def _sheet_rows(sheet: Any) -> list[Line]:
-    rows = [list(map(_cell_text, row)) for row in sheet.to_python(skip_empty_area=False, preserve_errors=True)]
+def _looks(sheet: Any) -> _Looks:
+    """This comes first, since calamine fills a sheet's whole rectangle, however large."""
+    looks, width = _Looks(), 0
+    sheet.reset_dimensions()  # the size that a file states is often wrong
+    for row, cells in enumerate(sheet.iter_rows()):
+        for column, cell in enumerate(cells):
+            if cell.value is None:
+                continue
+            width = max(width, column + 1)
+            refuse_cells((row + 1) * width)
+            if cell.data_type != "s" and cell.number_format != "General":
+                looks.formats[row, column] = cell.number_format
+            if cell.data_type == "f":
+                looks.formulas.append((row, column))
+    return looks
+
+
+def _sheet_rows(sheet: Any, looks: _Looks, is_stale: bool) -> list[Line]:
+    values = sheet.to_python(skip_empty_area=False, preserve_errors=True, empty_as_none=True)
+    for row, column in looks.formulas:
+        result = values[row][column] if row < len(values) and column < len(values[row]) else None
+        # openpyxl saves no result, and XlsxWriter saves 0 and asks for a recalculation.
+        if result is None or (is_stale and result == 0 and result is not False):
+            raise InputError(
+                f"on {sheet.name!r}, the formula in cell {column_letters(column)}{row + 1} has never been worked out, "
+                "as happens when a program writes the file. Open it in a spreadsheet, recalculate and save it."
+            )
+    rows = [
+        [_cell_text(value, looks.formats.get((row, column), "General")) for column, value in enumerate(cells)]
+        for row, cells in enumerate(values)
+    ]
     for (top, left), (bottom, _) in sheet.merged_cell_ranges:
-        for row in rows[top + 1 : bottom + 1]:  # a cell merged downwards belongs to each of its rows
-            if left < len(row) and any(row):
-                row[left] = rows[top][left]
+        for cells in rows[top + 1 : bottom + 1]:  # a cell merged downwards belongs to each of its rows
+            if left < len(cells) and any(cells):
+                cells[left] = rows[top][left]
     return [(number, cells) for number, cells in enumerate(rows, start=1) if "".join(cells).strip()]
 
 
-def _cell_text(value: Any) -> str:
+def _cell_text(value: Any, number_format: str) -> str:
     match value:
-        case str():
-            return value
+        case str() | None:
+            return value or ""
         case bool():
             return str(value).upper()
-        case float():
-            return f"{value:.15g}"  # the digits that a spreadsheet keeps
-        case int() | datetime.date() | datetime.time() | datetime.timedelta():
-            return str(value)
+        case float() | int():
+            return shown_number(value, number_format)
+        case datetime.date() | datetime.time() | datetime.timedelta():
+            return shown_time(value, number_format)
     return ErrorCell(value.value)
-
-
-def _refuse_unreadable(path: Path) -> None:
-    """The reader fills a sheet's whole rectangle, however large, and takes a formula with no result for a blank."""
-    with zipfile.ZipFile(path) as archive:
-        if sum(member.file_size for member in archive.infolist()) > MAX_UNPACKED_BYTES:
-            raise InputError(f"it unpacks to over {MAX_UNPACKED_BYTES // 10**6} MB. Split it into smaller files.")
-        names = archive.namelist()
-        stale = "xl/workbook.xml" in names and b'fullCalcOnLoad="1"' in archive.read("xl/workbook.xml")
-        for xml in (archive.read(name) for name in names if "worksheets/" in name):
-            refuse_cells(_area(_FILLED_CELL.finditer(xml)))
-            for formula in _FORMULA.finditer(xml):
-                if (not formula["result"] and b't="str"' not in formula["tag"]) or (
-                    stale and formula["result"] == b"0"
-                ):
-                    raise InputError(
-                        f"the formula in cell {formula['cell'].decode()} has never been worked out, as happens when a "
-                        "program writes the file. Open it in a spreadsheet, recalculate and save it."
-                    )
-
-
-def _area(filled_cells: Iterable[re.Match[bytes]]) -> int:
-    rows, columns = 0, {b""}
-    for cell in filled_cells:
-        rows = max(rows, int(cell[2]))
-        columns.add(cell[1])
-    return rows * max(sum((code - 64) * 26**power for power, code in enumerate(name[::-1])) for name in columns)

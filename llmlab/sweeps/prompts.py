@@ -1,20 +1,24 @@
 """A run's prompts, from any of the forms that users give them in, and as each condition words them."""
 
 import json
-import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from pathlib import PurePath
 from typing import Any
 
 import pandas as pd
 
 from llmlab.errors import InputError
-from llmlab.files.plain_columns import as_json, plain_rows, plain_values
-from llmlab.files.prompt_files import SOURCE, SUFFIXES, column_called
+from llmlab.files.conversations import without_gaps
+from llmlab.files.drafts import Draft
+from llmlab.files.file_names import ends_as_a_file, names_a_file
+from llmlab.files.layouts import CONVERSATION, SOURCE
+from llmlab.files.plain_columns import as_json, plain_rows
+from llmlab.files.prompt_frames import assembled, prompt_frame
+from llmlab.files.source_table import SourceTable, without_arrays
+from llmlab.files.tables import column_called
 from llmlab.files.templates import fields_of, filled
-from llmlab.protocol import Prompt, Raw
+from llmlab.protocol import Note, Prompt, Raw
 from llmlab.protocol.prompts import check_sendable, prompt_columns
 from llmlab.protocol.rows import free_name
 from llmlab.settings.catalogue import suggest
@@ -34,21 +38,25 @@ class Wording:
 
 class PromptTable:
     def __init__(self, prompts: Prompts) -> None:
-        self._table = table = _as_table(prompts)
+        table, self._unclear = _as_table(prompts)
+        self._table = table
         self.ids = _ids(table)
         self._prompts = [_checked(prompt, number) for number, prompt in enumerate(table.get("prompt", ()), 1)]
         self._systems = list(table["system"].astype("string[python]").fillna("")) if "system" in table else None
         self.source: dict[str, str] = dict(table.attrs.get(SOURCE, {}))
         if "template" in self.source and not self._follows(self.source["template"]):
             del self.source["template"]
+        if "expected" not in table:
+            self.source.pop("expected", None)
+        self.notes = [] if self._unclear else _notes(self._prompts, self.source)
 
     def __len__(self) -> int:
         return len(self.ids)
 
     def worded(self, wording: Wording) -> list[Worded]:
+        if wording.template is None and self._unclear:
+            raise InputError(f"Can't make prompts of this frame: {self._unclear}")
         prompts = self._prompts if wording.template is None else self._filled(wording.template)
-        if not prompts:
-            raise InputError(f"A frame of prompts needs a 'prompt' column, or template=. It has {list(self._table)}.")
         systems = [wording.system] * len(self)
         if wording.replaces_system:
             prompts = [_without_system(prompt) for prompt in prompts]
@@ -59,7 +67,7 @@ class PromptTable:
 
     def identities(self, wording: Wording) -> list[str]:
         """What each prompt's seeds derive from: its content before any variant, and which copy of that it is."""
-        if self._prompts or wording.template:
+        if wording.template or not self._unclear:
             contents = [json.dumps(_columns(worded)) for worded in self.worded(wording)]
         else:
             contents = [as_json(row) for row in plain_rows(self._table)]
@@ -88,14 +96,16 @@ class PromptTable:
         return [_checked(Raw(text) if is_raw[place] else text, place + 1) for place, text in enumerate(texts)]
 
     def _cells(self, field: str) -> list[Any]:
-        """A field is a column, or the name that the prompts' column had in their file."""
+        """A field is a column, by its name in the frame or by the name that it had in its file."""
         names = {name: name for name in self._table.columns}
-        if "column" in self.source and self._prompts:
-            names.setdefault(self.source["column"], "prompt")
-        if (found := column_called(list(names), [field])) is None:
+        for key, name in {"column": "prompt", "id": "id", "system": "system", "expected": "expected"}.items():
+            if key in self.source and name in self._table:
+                names.setdefault(self.source[key], name)
+        table, found = SourceTable(self._table), column_called(list(names), [field])
+        if (path := names[found] if found else table.find([field])) is None:
             raise InputError(f"The template names {{{field}}}, but no column is called that. {suggest(field, names)}")
-        if names[found] != "prompt":
-            return plain_values(self._table[found])
+        if path != "prompt":
+            return table.cells(path)
         if any(isinstance(prompt, list) for prompt in self._prompts):
             raise InputError("A template can't reword a conversation. Vary system= instead, or give plain prompts.")
         return [prompt_columns(prompt)["prompt"] for prompt in self._prompts]
@@ -117,34 +127,53 @@ def _without_system(prompt: Prompt) -> Prompt:
     return prompt[1:] if isinstance(prompt, list) and prompt[0].get("role") == "system" else prompt
 
 
-def _as_table(prompts: Prompts) -> pd.DataFrame:
-    if _names_a_file(prompts):
-        raise InputError(
-            f"To sweep the prompts in a file, pass read_prompts({str(prompts)!r}), or --prompts on the command line."
-        )
-    if not isinstance(prompts, pd.DataFrame):
-        is_one = isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable)
-        listed: list[Any] = [prompts] if is_one else list(prompts)  # type: ignore[arg-type]
-        is_conversation = bool(listed) and all(isinstance(item, Mapping) for item in listed)
-        prompts = pd.DataFrame({"prompt": pd.Series([listed] if is_conversation else listed, dtype=object)})
+def _as_table(prompts: Prompts) -> tuple[pd.DataFrame, str | None]:
+    """The prompts as a frame, and why only a template can say what to send, if that is so."""
+    if isinstance(prompts, pd.Series) and prompts.name in CONVERSATION:
+        prompts = prompts.to_frame()
+    is_frame = isinstance(prompts, pd.DataFrame)
+    table = prompts if isinstance(prompts, pd.DataFrame) else _listed(prompts)
     known = ("prompt", "id", "system", "expected")
-    table = prompts.rename(columns=lambda name: str(name).lower() if str(name).lower() in known else str(name))
+    table = table.rename(columns=lambda name: str(name).lower() if str(name).lower() in known else str(name))
     if table.columns.has_duplicates:
         raise InputError(f"A frame of prompts needs a 'prompt' column and no name twice. It has {list(table)}.")
     if table.empty:
         raise InputError("There are no prompts to sweep.")
-    return table.reset_index(drop=True)
+    table = table.reset_index(drop=True)
+    if not is_frame or (SOURCE in table.attrs and "prompt" in table):
+        return table, None
+    try:
+        return prompt_frame(SourceTable(table)), None
+    except InputError as error:
+        return assembled(Draft(SourceTable(table))), str(error)
 
 
-def _names_a_file(prompts: Prompts) -> bool:
-    if isinstance(prompts, str) and prompts.lower().endswith(SUFFIXES):
-        return os.path.isfile(os.path.expanduser(prompts))  # noqa: PTH111, PTH113, since Path's raise for odd text
-    return isinstance(prompts, PurePath)
+def _listed(prompts: Any) -> pd.DataFrame:
+    is_one = isinstance(prompts, str | bytes | Mapping) or not isinstance(prompts, Iterable)
+    listed = [prompts] if is_one else list(prompts)
+    if listed and all(map(names_a_file, listed)):
+        raise InputError(
+            f"To sweep the prompts in a file, pass read_prompts({str(listed[0])!r}), or --prompts on the command line. "
+            "If that name is itself the prompt, end it with a full stop."
+        )
+    is_conversation = bool(listed) and all(isinstance(item, Mapping) for item in listed)
+    return pd.DataFrame({"prompt": pd.Series([listed] if is_conversation else listed, dtype=object)})
+
+
+def _notes(prompts: list[Prompt], source: Mapping[str, str]) -> list[Note]:
+    notes = []
+    if not source and all(map(ends_as_a_file, prompts)):
+        fact = "The prompt ends as a file's name does. No such file was found, so the name itself was sent."
+        notes.append(Note("file name", fact))
+    if "not sent" in source:
+        notes.append(Note("not sent", f"These parts of the prompts' rows were not sent: {source['not sent']}."))
+    return notes
 
 
 def _checked(prompt: Any, number: int) -> Prompt:
-    if isinstance(prompt, list | tuple) and prompt and all(isinstance(message, Mapping) for message in prompt):
-        prompt = [dict(message) for message in prompt]
+    prompt = without_arrays(prompt)
+    if isinstance(prompt, list) and prompt and all(isinstance(message, dict) for message in prompt):
+        prompt = list(map(without_gaps, prompt))
     elif not (isinstance(prompt, Raw) or (isinstance(prompt, str) and prompt.strip())):
         raise InputError(f"Prompt {number} is {prompt!r:.80}. A prompt is some text, raw(text) or a list of messages.")
     checked: Prompt = prompt

@@ -179,7 +179,7 @@ def test_a_template_over_lines_of_text(read):
         ("a.jsonl", '{"prompt": "a"}\n\n{"prompt": "b",}\n', {}, "line 3 is not valid JSON"),
         ("a.jsonl", '{"prompt": "a"}\n{"prompt": "b", "prompt": "c"}\n', {}, "line 2.*'prompt' twice"),
         ("a.json", '[{"prompt": "a"}, {"prompt": 1.50}]', {}, "item 2 is 1.5, not text"),
-        ("a.json", '[{"messages": [{"role": "human", "content": "a"}]}]', {}, "item 1.*role 'human'"),
+        ("a.json", '[{"messages": [{"role": "robot", "content": "a"}]}]', {}, "item 1.*role 'robot'"),
         ("a.json", '{"train": ["a"], "test": ["b"]}', {}, "column="),
         ("a.json", "[" * 5000, {}, "line 1"),
         ("a.xlsx", "not a workbook", {}, "not an xlsx workbook"),

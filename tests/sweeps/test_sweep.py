@@ -115,7 +115,7 @@ def test_a_meaningless_sweep_is_refused_before_any_call(stub, provider, paramete
         (("a", "temperature"), {"max_token": 5}, "Did you mean 'max_tokens'"),
         (([], "temperature"), {}, "no prompts"),
         ((["a", None], "temperature"), {}, "Prompt 2"),
-        ((pd.DataFrame({"text": ["a"]}), "temperature"), {}, "'prompt' column"),
+        ((pd.DataFrame({"body": ["a"]}), "temperature"), {}, "'prompt' column"),
         ((pd.DataFrame({"prompt": ["a", "b"], "id": 1}), "temperature"), {}, "id of its own"),
     ],
 )

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,18 @@ from llmlab.errors import ModelError
 # In order of preference. Only the transformers engine reads the last two.
 WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 SMALL_FILES = (".json", ".jinja", ".model", ".txt")
+# By the ending of a file's name, what else people have as a model.
+_OTHER_FORMS = {
+    "adapter_config.json": (
+        "is an adapter, such as a LoRA, and not a whole model. Merge it into its base model with peft, as in "
+        "AutoPeftModelForCausalLM.from_pretrained(adapter).merge_and_unload(), save that and its tokenizer with "
+        "save_pretrained(folder), and name that folder."
+    ),
+    ".gguf": (
+        "is in GGUF, llama.cpp's format, and only safetensors are loaded here. Serve it with `llama-server -m FILE` "
+        "and use the llamacpp provider, or name the model that it was made from."
+    ),
+}
 
 
 @dataclass(frozen=True)
@@ -56,6 +69,39 @@ class Checkpoint:
         described = [path for path in self.small_files() if any(word in path.name for word in _DESCRIBING)]
         facts = [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in described + self.weight_files()]
         return hashlib.sha256(repr((self.folder.resolve(), facts)).encode()).hexdigest()[:40]
+
+
+def checkpoint_at(path: Path) -> Checkpoint:
+    """The model that a user means by this folder or file."""
+    if path.is_file():
+        if path.name not in ("config.json", *WEIGHTS):
+            raise ModelError(f"{path} is a file. Name the folder that has the model's config.json and weights.")
+        path = path.parent
+    checkpoint = Checkpoint(_snapshot(path.absolute()))
+    folder, names = checkpoint.folder, [file.name for file in checkpoint.folder.glob("*")]
+    if "config.json" in names and checkpoint.has_weights():
+        return checkpoint
+    refuse_other_forms(str(folder), names)
+    if "config.json" not in names and (inside := sorted(found.parent.name for found in folder.glob("*/config.json"))):
+        raise ModelError(f"{folder} is not a model, but holds some. Name one of its folders: {', '.join(inside[:20])}.")
+    checkpoint.read("config.json")
+    raise ModelError(f"{folder} lacks the model's weights: model.safetensors, or an index and all its shards.")
+
+
+def refuse_other_forms(model: str, file_names: Sequence[str]) -> None:
+    for ending, reason in _OTHER_FORMS.items():
+        if any(name.lower().endswith(ending) for name in file_names):
+            raise ModelError(f"{model} {reason}")
+
+
+def _snapshot(folder: Path) -> Path:
+    """The hub's cache keeps a model's files in `models--OWNER--NAME/snapshots/COMMIT`."""
+    snapshots = folder / "snapshots"
+    if (folder / "config.json").exists() or not snapshots.is_dir():
+        return folder
+    commits, main = list(snapshots.iterdir()), folder / "refs" / "main"
+    current = [commit for commit in commits if main.is_file() and commit.name.encode() == main.read_bytes().strip()]
+    return (current or commits)[0] if len(current or commits) == 1 else snapshots
 
 
 # So that a user's results, saved beside the model, don't pass for a new revision.

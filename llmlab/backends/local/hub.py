@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tqdm import tqdm
 
-from llmlab.backends.local.checkpoint import SMALL_FILES, WEIGHTS, Checkpoint
+from llmlab.backends.local.checkpoint import SMALL_FILES, WEIGHTS, Checkpoint, checkpoint_at, refuse_other_forms
 from llmlab.errors import LabError, ModelError
 from llmlab.protocol import Emit, Notice, Progress, ignore
 
@@ -21,13 +21,11 @@ TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
 
 def fetch(model: str, emit: Emit, check: Callable[[Checkpoint], object]) -> Checkpoint:
     """A model that is already here costs no network call. `check` may refuse one before its weights are fetched."""
-    folder = Path(os.path.expanduser(model))  # noqa: PTH111, since Path's raises for an unknown user
-    if folder.is_dir():
-        checkpoint = Checkpoint(folder.absolute())
-        checkpoint.read("config.json")
-        if not checkpoint.has_weights():
-            raise ModelError(f"{folder} lacks the model's weights: model.safetensors, or an index and all its shards.")
-        return checkpoint
+    path = Path(os.path.expanduser(model))  # noqa: PTH111, since Path's raises for an unknown user
+    if not path.is_dir():
+        refuse_other_forms(model, [path.name])
+    if path.exists():
+        return checkpoint_at(path)
     try:
         huggingface_hub.hf_hub_url(model, "config.json")
     except HFValidationError:
@@ -50,7 +48,8 @@ def _downloaded(model: str, emit: Emit, check: Callable[[Checkpoint], object]) -
         names = [file.rfilename for file in listing if "/" not in file.rfilename]
         weights = next((name for name in WEIGHTS if name in names), None)
         if weights is None or "config.json" not in names:
-            raise ModelError(f"{model} has no config.json with safetensors weights. A GGUF needs a llama.cpp server.")
+            refuse_other_forms(model, [file.rfilename for file in listing])
+            raise ModelError(f"{model} has no config.json with safetensors weights. Choose a model that has them.")
         # The weights come last, so a cache that has them has everything.
         small = [_download(model, name, ignore) for name in names if name.endswith(SMALL_FILES)]
         checkpoint = Checkpoint(small[0].parent)
