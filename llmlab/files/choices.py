@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import takewhile
@@ -26,6 +26,7 @@ VAGUE_KEYS = ("correct", "key")
 # The published sets that have a column with one of these names count from 0.
 FROM_ZERO = ("choices", "endings", "sol1", "answer_index", "answer_idx", "correct_index")
 
+_LETTER, _LABEL, _FROM_0, _TEXT = "letters", "the choices' labels", "positions from 0", "the choices' texts"
 _LISTINGS = ("{}. {}", "{}.{}", "{}) {}", "{}){}", "{}: {}")
 _OWN_LETTER = re.compile(r"\s*\(?([A-Za-z])\s?[.):]\s*(.+)", re.DOTALL)
 
@@ -87,7 +88,7 @@ def letters_of(table: SourceTable, path: str, choices: Choices) -> list[str | No
         row = next(row for row, position in nearest.items() if position is None)
         raise not_a_choice(table.places[row], answers[row], path)
     if len({tuple(found.values()) for found in fitting.values()}) > 1:
-        fitting = _by_custom(fitting, [path, *choices.columns], cells)
+        fitting = {name: found for name, found in fitting.items() if name in _customary(fitting, path, choices, cells)}
     if len({tuple(found.values()) for found in fitting.values()}) > 1:
         raise InputError(
             f"the answers under {path!r} could be {' or '.join(fitting)}. Write them as letters, or word the "
@@ -104,17 +105,15 @@ def not_a_choice(place: str, answer: object, path: str) -> InputError:
     )
 
 
-def _by_custom(fitting: dict[str, Any], columns: list[str], cells: list[Any]) -> dict[str, Any]:
+def _customary(fitting: Collection[str], path: str, choices: Choices, cells: list[Any]) -> Collection[str]:
     """The readings that are left where several fit, as they do in a file of a few rows."""
-    from_zero = not set(map(spelling, FROM_ZERO)).isdisjoint(map(spelling, columns))
-    if "letters" in fitting:
-        return {"letters": fitting["letters"]}
-    if from_zero and "positions from 0" in fitting:
-        are_numbers = not any(isinstance(cell, str) for cell in cells)
-        kept = ["positions from 0"] if are_numbers else ["positions from 0", "the choices' texts"]
-    else:
-        kept = ["the choices' labels", "the choices' texts"] if "the choices' labels" in fitting else list(fitting)
-    return {name: found for name, found in fitting.items() if name in kept}
+    if _LETTER in fitting:
+        return [_LETTER]
+    if _LABEL in fitting and len(choices.columns) == 1:  # the cell itself numbers its choices
+        return [_LABEL]
+    if _FROM_0 in fitting and not set(map(spelling, FROM_ZERO)).isdisjoint(map(spelling, [path, *choices.columns])):
+        return [_FROM_0, _TEXT] if any(isinstance(cell, str) for cell in cells) else [_FROM_0]
+    return [_LABEL, _TEXT] if _LABEL in fitting else fitting
 
 
 def _place_of(answer: str, names: Iterable[object]) -> int | None:
@@ -130,11 +129,11 @@ def _bare(answer: str) -> str:
 
 
 _READINGS: dict[str, Reading] = {
-    "letters": lambda answer, row: _place_of(_bare(answer), row if "".join(row).isalpha() else LETTERS[: len(row)]),
-    "the choices' labels": lambda answer, row: _place_of(_bare(answer), row),
-    "positions from 0": lambda answer, row: _place_of(answer, range(len(row))),
+    _LETTER: lambda answer, row: _place_of(_bare(answer), row if "".join(row).isalpha() else LETTERS[: len(row)]),
+    _LABEL: lambda answer, row: _place_of(_bare(answer), row),
+    _FROM_0: lambda answer, row: _place_of(answer, range(len(row))),
     "positions from 1": lambda answer, row: _place_of(answer, range(1, len(row) + 1)),
-    "the choices' texts": lambda answer, row: _place_of(answer, row.values()),
+    _TEXT: lambda answer, row: _place_of(answer, row.values()),
     "letters with texts": lambda answer, row: _place_of(_OWN_LETTER.sub(r"\1. \2", answer), _lines(row)),
 }
 

@@ -64,8 +64,9 @@ def _in_protocol(message: Message) -> Message:
     renamed = {_KEYS.get(key, key): value for key, value in without_gaps(message).items()}
     if isinstance(parts := renamed.get("content"), list):
         renamed["content"] = list(map(_part_in_protocol, parts))
-    role = str(renamed.get("role")).lower()
-    return {key: value for key, value in renamed.items() if key in _SENT_KEYS} | {"role": _ROLES.get(role, role)}
+    if isinstance(role := renamed.get("role"), str):
+        renamed["role"] = _ROLES.get(role := role.strip().lower(), role)
+    return {key: renamed[key] for key in _SENT_KEYS if key in renamed}
 
 
 def _part_in_protocol(part: Any) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 from llmlab.errors import InputError
 from llmlab.files.choices import KEYS, VAGUE_KEYS, Choices, find_choices, letters_of
 from llmlab.files.conversations import is_written_out, said_in, split_off_answer, without_gaps
-from llmlab.files.layouts import ANSWERS, EXPECTED, LAYOUTS, PROMPT_NAMES, QUESTION, READY, Layout
+from llmlab.files.layouts import ANSWERS, EXPECTED, LAYOUTS, QUESTION, READY, Layout, paths_inside
 from llmlab.files.source_table import SourceTable
 from llmlab.files.tables import is_blank, spelling
 from llmlab.files.templates import as_text, fields_of, filled
@@ -53,7 +53,7 @@ def by_layout(table: SourceTable, chosen: str | None) -> Draft:
 
 
 def by_column(table: SourceTable, chosen: str | None, column: str) -> Draft:
-    inside = table.find(path for path in PROMPT_NAMES if path.startswith(f"{column}."))
+    inside = table.find(paths_inside(column))
     return _joined(table, chosen, Layout("column", ()), [inside or table.require(column, "column=")])
 
 
@@ -88,10 +88,12 @@ def _fitting_layout(table: SourceTable) -> tuple[Layout, list[str]]:
 
 def _joined(table: SourceTable, chosen: str | None, layout: Layout, paths: list[str]) -> Draft:
     draft = Draft(table, chosen, layout, paths, is_one_column=len(paths) == 1 and paths[0] in table.columns)
-    asked = max(len(layout.parts) - 1, 0)  # a context is no prompt without its question
+    main = max(len(layout.parts) - 1, 0)
+    # No row does without its question or instruction, though some sets leave that whole column empty.
+    needed = slice(main, main + 1 if table.find_filled([paths[main]]) else None)
     for row, (place, *cells) in enumerate(table.rows(paths)):
-        if all(map(is_blank, cells[asked:])):
-            raise _no_prompt(table, row, paths[asked:])
+        if all(map(is_blank, cells[needed])):
+            raise _no_prompt(table, row, paths[needed])
         prompt, answer = cells[0], None
         if len(cells) == 1 and isinstance(prompt, list):
             prompt, answer = _conversation(place, prompt, paths[0])

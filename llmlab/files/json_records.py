@@ -8,7 +8,7 @@ from typing import Any
 
 from llmlab.errors import InputError
 from llmlab.files.conversations import is_conversation
-from llmlab.files.layouts import CONTEXT, INSTRUCTION, SYSTEM
+from llmlab.files.layouts import CONTEXT, INSTRUCTION, SYSTEM, paths_inside
 from llmlab.files.tables import Entry, dug, refuse_rows, spelling
 
 _GAP = re.compile(r"[\s\ufeff]*")  # files joined end to end keep their byte-order marks
@@ -71,8 +71,8 @@ def _items(whole: Any, names: Sequence[str]) -> list[Any]:
     by_spelling = {spelling(key): value for key, value in whole.items()}
     shared = {key: value for key, value in whole.items() if spelling(key) in _SHARED and isinstance(value, str)}
     wraps = any(isinstance(dug(whole, f"{key}.0"), dict) for key in ("examples", "data", "prompts", "questions"))
-    paths = [name for name in names if not (wraps and spelling(name) in map(spelling, shared))]
-    paths.sort(key=lambda path: "." not in path)  # `question.stem` comes before `question`
+    own = [name for name in names if not (wraps and spelling(name) in map(spelling, shared))]
+    paths = [path for name in own for path in (*paths_inside(name), name)]
     found = (by_spelling.get(spelling(path), dug(whole, path)) for path in paths)
     prompts = next((value for value in found if value is not None), None)
     if isinstance(prompts, str) or is_conversation(prompts):

@@ -93,3 +93,8 @@ LAYOUTS = (
 # since a title above the header may say "Questions".
 _SUREST = ("prompt", "messages", "question", "instruction", "text", "input")
 PROMPT_NAMES = tuple(dict.fromkeys([*_SUREST, *(name for layout in LAYOUTS for name in layout.parts[-1])]))
+
+
+def paths_inside(column: str) -> list[str]:
+    """Where layouts keep the prompt within this column, such as `body.messages` for `body`."""
+    return [path for path in PROMPT_NAMES if path.startswith(f"{column}.")]

@@ -76,7 +76,8 @@ def shown_time(value: datetime.date | datetime.time | datetime.timedelta, code: 
 def _sections(code: str) -> list[list[Token]]:
     """The forms for a positive number, a negative one and 0, as far as the code has them."""
     sections: list[list[Token]] = [[]]
-    for part in _TOKEN.findall(code):
+    # openpyxl's copy of the built-in Accounting format lacks its semicolons.
+    for part in _TOKEN.findall(code.replace("_)_(", "_);_(")):
         if part == ";":
             sections.append([])
         elif _CODE.fullmatch(part.lower()):

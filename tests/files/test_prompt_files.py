@@ -1,6 +1,8 @@
 import csv
 import datetime
+import gzip
 import json
+from decimal import Decimal
 
 import openpyxl
 import pandas as pd
@@ -8,9 +10,11 @@ import pytest
 import xlsxwriter
 from hypothesis import given
 from hypothesis import strategies as st
+from openpyxl.styles.numbers import BUILTIN_FORMATS
 
 from llmlab.errors import InputError
 from llmlab.files import prompt_files
+from llmlab.files.number_formats import shown_number, shown_time
 from llmlab.files.prompt_files import prompt_set, read_prompts
 from llmlab.protocol import raw
 
@@ -67,8 +71,18 @@ def workbook(tmp_path):
         ("columns.json", json.dumps({"id": [1, 2], "prompt": TWO})),
         ("pandas.json", pd.DataFrame({"prompt": TWO, "n": [1, 2]}).to_json()),
         ("lines.json", '{"prompt": "Hello, world"}\n{"prompt": "月亮"}\n'),
+        ("unicode text.txt", 'Prompt\tid\r\n"Hello, world"\t1\r\n月亮\t2\r\n'.encode("utf-16")),
+        ("one column.txt", 'Question\r\n"Hello, world"\r\n月亮\r\n'.encode("utf-16")),
+        ("titled.txt", "Week 3\t\n\nid\tprompt\n1\tHello, world\n2\t月亮\n"),
+        ("big endian.csv", "\ufeffprompt\nHello, world\n月亮".encode("utf-16-be")),
+        ("powershell.json", json.dumps(TWO).encode("utf-16")),
+        ("titled.csv", 'Questions,\ninstruction,output\n"Hello, world",a\n月亮,b\n'),
+        ("a.jsonl.gz", gzip.compress('"Hello, world"\n"月亮"'.encode(), mtime=0)),
+        ("A.v2.CSV.GZ", gzip.compress("prompt\nHello, world\n月亮".encode(), mtime=0)),
+        ("a.parquet", pd.DataFrame({"Prompt": TWO}).to_parquet()),
         ("a.jsonl", '\ufeff{"prompt": "Hello, world"}\r\n\r\n"月亮"'),
     ],
+    ids=lambda value: repr(value)[:24],
 )
 def test_files_as_people_save_them(read, name, content):
     assert list(read(name, content).prompt) == TWO
@@ -183,6 +197,14 @@ def test_a_template_over_lines_of_text(read):
         ("a.json", '{"train": ["a"], "test": ["b"]}', {}, "column="),
         ("a.json", "[" * 5000, {}, "line 1"),
         ("a.xlsx", "not a workbook", {}, "not an xlsx workbook"),
+        ("a.txt", "prompt\tid\na\t1".encode("utf-16"), {"encoding": "cp1252"}, "NUL.*UTF-16"),
+        ("a.txt", "Hello".encode("utf-16-le"), {}, "NUL.*utf-16-le"),
+        ("a.txt", "一".encode("utf-16-le") * 3, {}, "NUL"),
+        ("a.jsonl.gz", '"a"', {}, "not gzipped"),
+        ("a.jsonl.gz", gzip.compress(b'"a"', mtime=0)[:-9], {}, "cut short"),
+        ("a.gz", "x", {}, "must end in"),
+        ("a.parquet", "x", {}, "not Parquet"),
+        ("a.txt", "version https://git-lfs.github.com/spec/v1\nsize 9\n", {}, "git lfs pull"),
         ("a.docx", "x", {}, "must end in"),
     ],
     ids=lambda value: repr(value)[:30],
@@ -203,6 +225,9 @@ def test_missing_and_oversize_files(tmp_path):
         file.truncate(prompt_files.MAX_FILE_BYTES + 1)
     with pytest.raises(InputError, match="limit of 50 MB"):
         read_prompts(tmp_path / "big.txt")
+    (tmp_path / "big.txt.gz").write_bytes(gzip.compress((tmp_path / "big.txt").read_bytes(), 1))
+    with pytest.raises(InputError, match="limit of 50 MB"):
+        read_prompts(tmp_path / "big.txt.gz")
 
 
 def test_a_workbook_with_a_title_groups_and_typed_cells(workbook):
@@ -222,6 +247,60 @@ def test_a_workbook_with_a_title_groups_and_typed_cells(workbook):
         "system": ["Be brief.", "Be brief.", None],
         "expected": ["0.3", "2024-03-01", "TRUE"],
     }
+
+
+@pytest.mark.parametrize(
+    ("value", "code", "shown"),
+    [
+        (0.25, "0%", "25%"),
+        (0.0125, "0.0%", "1.3%"),
+        (1200, "#,##0", "1,200"),
+        (3.5, '"$"#,##0.00', "$3.50"),
+        (-3.5, '"$"#,##0.00', "-$3.50"),
+        (-3.5, "#,##0.00_);[Red](#,##0.00)", "(3.50)"),
+        (1200, BUILTIN_FORMATS[44], "$1,200.00"),
+        (1200.5, "#,##0.00\\ [$€-407]", "1,200.50 €"),
+        (2.675, "0.00", "2.68"),
+        (-0.004, "0.00", "0.00"),
+        (7, "000", "007"),
+        (5551234, "000-0000", "555-1234"),
+        (2.5, '0.0" kg"', "2.5 kg"),
+        (1_250_000, '0.0,,"M"', "1.3M"),
+        (3.5, "# ?/?", "3 1/2"),
+        (0.5, "?/8", "4/8"),
+        (99_960, "0.00E+00", "1.00E+05"),
+        (0, '0;(0);"nil"', "nil"),
+        (1.5, "@", "1.5"),
+        (1.5, ";;;", "1.5"),
+        (1.5, "[>100]0;0.000", "1.5"),
+        (datetime.date(2024, 3, 1), "d mmmm yyyy", "1 March 2024"),
+        (datetime.date(2024, 3, 1), "mm-dd-yy", "2024-03-01"),  # the built-in date, which each computer shows its way
+        (datetime.date(2024, 3, 1), "[$-407]d. mmmm yyyy", "2024-03-01"),
+        (datetime.time(14, 5), "h:mm AM/PM", "2:05 PM"),
+        (datetime.timedelta(hours=30, minutes=5), "[h]:mm", "30:05"),
+    ],
+)
+def test_a_cell_gives_what_it_shows(workbook, value, code, shown):
+    rows = [["prompt", "expected"], ["a", value]]
+    path = workbook(lambda book: setattr(book["One"]["B2"], "number_format", code), One=rows)
+    assert read_prompts(path).expected[0] == shown
+
+
+@given(st.integers(-(10**12), 10**12), st.text('0#?.,%/;@E+-"\\_*[]$ dmh', max_size=8))
+def test_numbers_show_as_python_would_and_no_format_raises(cents, code):
+    assert shown_number(cents / 100, "#,##0.00") == f"{Decimal(cents) / 100:,.2f}"
+    assert isinstance(shown_number(cents / 100, code), str)
+    assert isinstance(shown_time(datetime.date(2024, 3, 1), code), str)
+
+
+def test_a_formula_that_gives_0_is_read_once_a_spreadsheet_has_saved_it(tmp_path):
+    with xlsxwriter.Workbook(tmp_path / "book.xlsm") as book:
+        book.calc_on_load = False
+        sheet = book.add_worksheet()
+        sheet.write_row("A1", ["prompt", "expected"])
+        sheet.write("A2", "a\r\n_x0041_")
+        sheet.write_formula("B2", "=1-1", book.add_format({"num_format": "0%"}), 0)
+    assert read_prompts(tmp_path / "book.xlsm").iloc[0].tolist() == ["a\r\n_x0041_", "0%"]
 
 
 def test_sheets(workbook):

@@ -110,6 +110,8 @@ def test_a_newer_format_is_refused(tmp_path, monkeypatch, suffix):
         (lambda text: text + text, "second run starts on line 3"),
         (lambda text: text.partition("\n")[2], "nothing in it describes a run"),
         (lambda text: text.replace('"cached": true', '"cached": "no"'), "row 1 has 'no' under 'cached'"),
+        (lambda text: text.replace('"sample_id": 1,', '"sample_id": 1.5,'), "row 2 has 1.5 under 'sample_id'"),
+        (lambda text: text.replace('"sample_id": 1,', '"sample_id": "x",'), "'sample_id' was saved as int64"),
         (lambda text: text.replace('"text": "b", ', ""), r"line 2 differs.*\['text'\]"),
         (lambda text: text.replace('"provider": "http", ', ""), "damaged"),
         (lambda text: "", "nothing in it describes a run"),

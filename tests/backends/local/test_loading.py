@@ -81,6 +81,39 @@ def test_a_missing_or_damaged_file_is_an_error_until_it_is_mended(tmp_path, name
     assert complete(backend, "a", max_tokens=1).token_ids
 
 
+def test_a_hub_caches_folder_gives_its_current_snapshot(tmp_path):
+    cache = tmp_path / "models--owner--tiny"
+    first = write_model(cache / "snapshots" / ("a" * 40))
+    assert greedy(cache) == greedy(Path(first) / "model.safetensors") == greedy(first)
+    second = write_model(cache / "snapshots" / ("b" * 40), tensors=weights(seed=1))
+    with pytest.raises(ModelError, match=f"Name one of its folders: {'a' * 40}, {'b' * 40}"):
+        greedy(cache)
+    (cache / "refs").mkdir()
+    (cache / "refs" / "main").write_text("b" * 40 + "\n", encoding="utf-8")
+    assert greedy(cache) == greedy(second) != greedy(first)
+
+
+@pytest.mark.parametrize(
+    ("files", "named", "words"),
+    [
+        (["adapter_config.json", "adapter_model.safetensors"], ".", "adapter.*merge_and_unload"),
+        (["config.json", "adapter_config.json"], ".", "adapter.*merge_and_unload"),
+        (["snapshots/c/adapter_config.json"], ".", "adapter.*merge_and_unload"),
+        (["m.Q4.gguf"], ".", "GGUF.*llamacpp"),
+        (["m.GGUF"], "m.GGUF", "GGUF.*llamacpp"),
+        ([], "missing.gguf", "GGUF.*llamacpp"),
+        (["checkpoint-500/config.json"], ".", "Name one of its folders: checkpoint-500"),
+        (["m.onnx"], "m.onnx", "is a file. Name the folder"),
+    ],
+)
+def test_other_things_that_people_call_a_model(tmp_path, files, named, words):
+    for name in files:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text("{}", encoding="utf-8")
+    with pytest.raises(ModelError, match=words):
+        greedy(tmp_path / named)
+
+
 def test_a_build_that_fails_leaves_nothing_behind(tmp_path, monkeypatch):
     monkeypatch.setenv("LLMLAB_CACHE", str(tmp_path / "cache"))
     folder, write_graph = write_model(tmp_path / "model"), graph.write_graph
