@@ -27,6 +27,7 @@ class Draft:
     held_out: list[str | None] = field(default_factory=list)
     choices: Choices | None = None  # if they were added to the prompts
     is_one_column: bool = False  # whether the prompts stand for a whole column
+    unsent: list[str] = field(default_factory=list)
 
     def texts(self) -> list[str]:
         return [
@@ -147,7 +148,10 @@ def _refuse_rivals(draft: Draft) -> None:
             # Sets made for training often have a `text` that spells out the prompt and its answer.
             spells_out = path == "text" and prompt.strip().partition("\n")[0] in as_text(cell)
             if not (is_blank(cell) or as_text(cell).strip() in prompt or spells_out):
-                raise _unclear(draft, path)
+                if table.is_file or draft.layout is not READY:
+                    raise _unclear(draft, path)
+                draft.unsent.append(path)  # whoever builds a frame has said what its prompts are
+                break
 
 
 def _add_choices(draft: Draft) -> None:

@@ -79,7 +79,9 @@ def _source(draft: Draft, origins: dict[str, str]) -> dict[str, str]:
         "layout": f"{draft.layout.name} with choices" if draft.choices else draft.layout.name,
         "column" if draft.is_one_column else "columns": ", ".join(sent),
         **{role: origin for role, origin in origins.items() if role == "expected" or origin.lower() != role},
-        "not sent": ", ".join(filter(None, (draft.table.find_filled([name]) for name in draft.layout.unsent))),
+        "not sent": ", ".join(
+            filter(None, (draft.table.find_filled([name]) for name in (*draft.unsent, *draft.layout.unsent)))
+        ),
     }
     return {name: fact for name, fact in facts.items() if fact}
 

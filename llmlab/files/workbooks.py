@@ -59,7 +59,7 @@ def sheet_records(content: bytes, clues: HeaderClues, sheet: str | int | None) -
 
 
 def _sheets(content: bytes, sheet: str | int | None) -> dict[str, list[Line]]:
-    import openpyxl  # type: ignore[import-untyped]
+    import openpyxl
     from python_calamine import CalamineWorkbook
 
     with zipfile.ZipFile(io.BytesIO(content)) as archive:

@@ -145,6 +145,9 @@ def test_a_frame_from_parquet_is_swept_as_its_file_is(stub, tmp_path, row, promp
 def test_what_could_be_misread_is_refused_in_a_file_and_in_a_frame(read, stub, rows, message):
     with pytest.raises(InputError, match=message):
         read(rows)
+    if "'context'" in message and "'prompt'" in message:
+        assert "not sent: context" in PromptTable(pd.DataFrame(rows)).notes[0]
+        return
     with pytest.raises(InputError):
         sweep(stub, pd.DataFrame(rows))
     assert stub.bodies == []
