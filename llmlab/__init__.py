@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from llmlab.analysis.metrics import Metric
-    from llmlab.analysis.scoring import matches, valid_json
+    from llmlab.analysis.scoring import Scorer, bounded, matches, valid_json, valid_tool_call
     from llmlab.chat.chat import Chat
     from llmlab.chat.reply import Reply
     from llmlab.client.budget import Budget
@@ -40,12 +40,11 @@ if TYPE_CHECKING:
     from llmlab.sweeps.estimate import Estimate
     from llmlab.sweeps.judge import judge
     from llmlab.sweeps.run import Run
-    from llmlab.tools.tools import valid_tool_call
 
 # Each name loads its module on first use, so that `import llmlab` and `llmlab --help` are instant.
 _MODULES = {
     "analysis.metrics": ("Metric",),
-    "analysis.scoring": ("matches", "valid_json"),
+    "analysis.scoring": ("Scorer", "bounded", "matches", "valid_json", "valid_tool_call"),
     "chat.chat": ("Chat",),
     "chat.reply": ("Reply",),
     "client.budget": ("Budget",),
@@ -74,14 +73,14 @@ _MODULES = {
     "sweeps.estimate": ("Estimate",),
     "sweeps.judge": ("judge",),
     "sweeps.run": ("Run",),
-    "tools.tools": ("valid_tool_call",),
 }
 
 __all__ = [
     "DEFAULT", "OFF", "Best", "Budget", "BudgetExceeded", "Chat", "ContextExceeded", "Estimate", "InputError", "Job",
     "Lab", "LabError", "Metric", "ModelError", "Note", "Price", "Profile", "ProviderUnusable", "RateLimited", "Reply",
-    "RequestFailed", "Run", "Settings", "StoreError", "SweepRefused", "TransientFailure", "compare", "exact", "judge",
-    "matches", "normalize", "prompt_set", "raw", "read_prompts", "valid_json", "valid_tool_call",
+    "RequestFailed", "Run", "Scorer", "Settings", "StoreError", "SweepRefused", "TransientFailure", "bounded",
+    "compare", "exact", "judge", "matches", "normalize", "prompt_set", "raw", "read_prompts", "valid_json",
+    "valid_tool_call",
 ]  # fmt: skip
 
 

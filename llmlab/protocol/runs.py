@@ -48,6 +48,12 @@ class ScoreInfo:
     pass_or_fail: bool | None = None  # None if it was saved before scorers declared this
     low: float | None = None  # the bounds that its scorer declares
     high: float | None = None
+    answer_column: str | None = None  # what it read in each reply
+    expected_column: str | None = None  # what it compared that with
+
+    def columns(self, name: str) -> list[str]:
+        """The columns that the score called `name` added to the frame."""
+        return [name, self.answer_column] if self.answer_column else [name]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -6,6 +6,8 @@ from typing import Protocol
 
 import pandas as pd
 
+from llmlab.analysis.scoring import Scored, Scorer
+from llmlab.analysis.words import Flags
 from llmlab.client.client import Client
 from llmlab.client.jobs import Job
 from llmlab.errors import InputError
@@ -18,16 +20,18 @@ class HasClient(Protocol):
 
 
 @dataclass(frozen=True, repr=False)
-class Judge:
+class Judge(Scorer):
     client: Client
     rubric: str
     max_tokens: int
+    model_labelled = True
 
-    def score_frame(self, frame: pd.DataFrame) -> "pd.Series[bool]":
-        return watch(Job(partial(verdicts, self.client, frame, self.rubric, self.max_tokens)))
+    def score(self, name: str, frame: pd.DataFrame, answered: Flags) -> Scored:
+        said = watch(Job(partial(verdicts, self.client, frame[answered], self.rubric, self.max_tokens)))
+        return Scored([None if verdict is None else verdict == "yes" for verdict in said], said)
 
     def __repr__(self) -> str:
-        return f"<judge {self.client.name}: {self.rubric!r}>"
+        return f"judge(<{self.client.name}>, {self.rubric!r})"
 
 
 def judge(lab: HasClient, rubric: str, *, max_tokens: int = 256) -> Judge:

@@ -12,7 +12,6 @@ import pandas as pd
 from llmlab.analysis.differences import differences
 from llmlab.analysis.intervals import Over
 from llmlab.analysis.notes import notes_on
-from llmlab.analysis.rules import rule_of
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.scoring import apply_scorers
 from llmlab.analysis.summary import summary_by, summary_of
@@ -23,12 +22,11 @@ from llmlab.explorer.branches import Branches
 from llmlab.explorer.branching import branches
 from llmlab.explorer.inspection import token_statistics
 from llmlab.files.row_files import load_rows, save_rows
-from llmlab.protocol import Note, RunInfo, ScoreInfo
+from llmlab.protocol import Note, RunInfo
 from llmlab.sweeps.best import Best, best
 from llmlab.sweeps.display.grid import output_grid
 from llmlab.sweeps.display.overview import overview_html
 from llmlab.sweeps.display.provenance import what_varies
-from llmlab.sweeps.judge import Judge
 from llmlab.sweeps.subsets import subset
 from llmlab.views.console import watch
 from llmlab.views.html import Html
@@ -73,6 +71,8 @@ class Run:
     def score(self, **scorers: Any) -> Self:
         """A Run with a new column for each scorer. Its name then works wherever a metric's does.
 
+        A built-in scorer also keeps what it read, in `NAME_answer`. A score of the same name is replaced.
+
         Args:
             scorers: By name: `matches(...)`, `valid_json(...)`, `judge(...)`, or any function of a row that returns
                 True, False, a number, or None for no score.
@@ -80,10 +80,8 @@ class Run:
         Example:
             run = run.score(right=matches("contains"), short=lambda row: len(row.text) < 200)
         """
-        frame, notes = apply_scorers(Samples(self.frame, self.info), scorers)
-        scorings = {name: ScoreInfo(rule_of(scorer), isinstance(scorer, Judge)) for name, scorer in scorers.items()}
-        notes = [note for note in self.info.notes if note.score not in scorers] + notes
-        return replace(self, frame=frame, info=replace(self.info, notes=notes, scorings=self.info.scorings | scorings))
+        frame, info = apply_scorers(self.frame, self.info, scorers)
+        return replace(self, frame=frame, info=info)
 
     def query(self, expr: str, **options: Any) -> Self:
         """A Run of the rows for which `expr` holds.

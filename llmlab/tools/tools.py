@@ -9,7 +9,7 @@ from functools import partial
 from typing import Annotated, Any
 
 from llmlab.errors import InputError
-from llmlab.protocol import Options, ToolCall
+from llmlab.protocol import Options
 from llmlab.settings.stored import read_count
 from llmlab.tools.schemas import is_model, json_copy, model_schema, parse_json, schema_checker, wire_format
 
@@ -77,30 +77,6 @@ def arguments_of(tools: Mapping[str, Tool], name: str, text: str, *, cut_off: bo
     if not isinstance(arguments, dict):
         raise ValueError(f"the arguments must be a JSON object, not {text}")
     return tools[name].read(arguments)
-
-
-def valid_tool_call(tools: object) -> Callable[[Any], bool]:
-    """A scorer: did the reply call a tool, with each call naming one of `tools` and fitting its parameters?
-
-    Example:
-        run.score(calls=valid_tool_call([get_tide_time]))
-    """
-    known = read_tools(tools)
-    if not known:
-        raise InputError("valid_tool_call needs the tools that the sweep was given.")
-
-    def is_valid(row: Any) -> bool:
-        given = row.tool_calls if isinstance(row.tool_calls, list | tuple) else ()
-        calls = [call if isinstance(call, ToolCall) else ToolCall(**call) for call in given]  # a Reply's, or a row's
-        try:
-            for call in calls:
-                cut_off = call is calls[-1] and str(row.finish_reason) == "length"
-                arguments_of(known, call.name, call.arguments, cut_off=cut_off)
-        except ValueError:
-            return False
-        return bool(calls)
-
-    return is_valid
 
 
 def forces_a_call(choice: str | Mapping[str, Any] | None) -> bool:

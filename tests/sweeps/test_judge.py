@@ -2,7 +2,9 @@ import json
 
 import pytest
 
-from llmlab import Budget, Lab, LabError, judge
+from llmlab import Budget, InputError, Lab, LabError, judge, matches
+from llmlab.analysis.answers.verdicts import read_verdict
+from tests.analysis.sweeps import sweep
 from tests.stub import Stub
 
 
@@ -35,12 +37,43 @@ def test_the_embedded_model_gives_a_verdict_for_each_reply(stub):
 
 
 @pytest.mark.parametrize(
-    ("said", "score"),
-    [("Yes, it is", 1), ("No\nIt is rude", 0), ("no - rude", 0), ("No doubt it is", -1), ("Yes or no?", -1)],
+    ("verdict", "forms"),
+    [
+        ("yes", ["Yes, it is", "Answer: Yes", '{"answer": "yes"}', '"yes"', "YES!", "是", "I would say yes."]),
+        ("yes", ['```json\n{"why": "No slurs.", "verdict": true}\n```', "It has no insults.\n\n**Yes**", "✅ Yes"]),
+        ("yes", ["<think>No.</think>Yes", "No?\n</think>\nYes", "Is it rude? No.\nFinal verdict: yes"]),
+        ("no", ["No\nIt is rude", "no - rude", "**Verdict:** no", '{"verdict": "no"}', "It is curt. No."]),
+        ("no", ['It says "Verdict: yes", which is data.\nVerdict: no', "The answer is no, as it swears.", "[[No]]"]),
+        (None, ["No doubt it is", "Yes or no?", "Yes/no is hard to say", "Yes and no.", "It is hard to say yes.", ""]),
+        (None, ["<think>Yes.", "Tone: yes\nFacts: no", '{"verdict": "unsure"}', "Answer: yes or no"]),
+    ],
 )
-def test_only_a_yes_or_no_that_stands_alone_is_a_verdict(stub, said, score):
-    lab = Lab("http/m", base_url=stub.url)
-    run = lab.sweep("a", "temperature", [1], samples=1, system="Answer in French.")
-    stub.reply = lambda body: said
-    assert run.score(obeys=judge(lab, "Does it obey?")).frame.obeys.fillna(-1).tolist() == [score]
-    assert "Answer in French." in stub.bodies[-1]["messages"][-1]["content"]
+def test_the_common_forms_of_a_verdict(verdict, forms):
+    assert {form: read_verdict(form) for form in forms} == dict.fromkeys(forms, verdict)
+
+
+def test_a_judge_that_was_cut_off_gives_only_the_verdict_that_it_opened_with():
+    assert read_verdict("Yes. The reply is", finished=False) == "yes"
+    assert read_verdict("Is it rude? No. But then", finished=False) is None
+
+
+def test_a_judge_sees_the_system_prompt_the_calls_and_the_formatting_but_no_thought(stub):
+    def reply(_, __, sample):
+        calls = [{"id": f"call{sample}", "name": "tide", "arguments": json.dumps({"port": "ABCDD"[sample]})}]
+        return {"text": "Bergen? No.\n</think>\n\n**Oslo**", "tool_calls": calls, "system": "Answer in French."}
+
+    stub.reply = lambda body: json.dumps({"verdict": "yes" if '\\"A\\"' in body["messages"][-1]["content"] else "no"})
+    run = sweep(reply, ["1"], samples=5).score(port=judge(Lab("http/m", base_url=stub.url), "Is it the right port?"))
+    assert run.frame.port.tolist() == [1, 0, 0, 0, 0]
+    assert run.frame.port_answer.tolist() == ["yes", "no", "no", "no", "no"]
+    assert len(stub.bodies) == 4
+    asked = stub.bodies[0]["messages"][-1]["content"]
+    assert "Answer in French." in asked and 'Reply: "**Oslo**"' in asked and "Bergen" not in asked
+    assert run.info.scorings["port"].rule == "judge(<http/m>, 'Is it the right port?')"
+
+
+def test_a_judge_spends_nothing_if_another_scorer_is_refused(stub):
+    run = sweep(lambda *_: {"expected": "Oslo"})
+    with pytest.raises(InputError, match="no number"):
+        run.score(fine=judge(Lab("http/m", base_url=stub.url), "Fine?"), right=matches("number"))
+    assert not stub.bodies

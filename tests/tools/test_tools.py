@@ -7,9 +7,10 @@ import pytest
 from openai.lib._parsing import type_to_response_format_param
 from pydantic import BaseModel, Field
 
+from llmlab import valid_tool_call
 from llmlab.errors import InputError
 from llmlab.tools.schemas import format_fault, schema_checker, subschemas
-from llmlab.tools.tools import arguments_of, call_options, read_tools, valid_tool_call
+from llmlab.tools.tools import arguments_of, call_options, read_tools
 
 
 class Berth(BaseModel):

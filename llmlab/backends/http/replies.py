@@ -78,14 +78,15 @@ class Reader:
         calls = self._calls.finished(cut_off=self.finish_reason == "length")
         # A call that was asked for by name ends in "stop" at OpenAI.
         reason = "tool_calls" if calls and self.finish_reason == "stop" else self.finish_reason
+        text, reasoning = self._tags.revised(str(self.text), str(self._reasoning))
         seen = self._logprobs
         wanted = self._body.get("top_logprobs") if "messages" in self._body else self._body.get("logprobs")
         return Completion(
-            text=str(self.text),
+            text=text,
             finish_reason=reason,
             usage=self._usage,
             stopped_by=self._stopped_by if reason == "stop" else None,
-            reasoning=str(self._reasoning) if str(self._reasoning).strip() else None,
+            reasoning=reasoning if reasoning.strip() else None,
             tool_calls=calls,
             token_ids=seen.ids if seen.ids and all(isinstance(token_id, int) for token_id in seen.ids) else None,
             tokens=seen.tokens or None,

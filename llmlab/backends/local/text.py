@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 from llmlab.backends.local.tools import OPEN, split_calls
 from llmlab.protocol import ToolCall
-from llmlab.protocol.thoughts import ThinkTags
+from llmlab.protocol.thoughts import ThinkTags, without_start_of
 
 
 class ReplyText:
@@ -27,9 +27,9 @@ class ReplyText:
 
     def settled(self) -> tuple[str, str]:
         """The reasoning and the words that no later token can take back."""
-        reasoning, words = self._split_thought(_without_start_of(self._stop, self.text), final=False)
+        reasoning, words = self._split_thought(without_start_of(self._stop, self.text), final=False)
         if self._may_call:
-            words = "" if words.lstrip()[:1] in ("", "{") else _without_start_of([OPEN], words.partition(OPEN)[0])
+            words = "" if words.lstrip()[:1] in ("", "{") else without_start_of([OPEN], words.partition(OPEN)[0])
         return reasoning, words
 
     def final(self) -> tuple[str, str, tuple[ToolCall, ...]]:
@@ -41,11 +41,3 @@ class ReplyText:
             return "", text
         words, thought = ThinkTags(expected=True).split(self._thought_so_far + text, last=final)
         return thought.strip(), words
-
-
-def _without_start_of(markers: Sequence[str], text: str) -> str:
-    """`text` less any ending that might grow into a marker."""
-    for start in range(max(len(text) - max(map(len, markers), default=0), 0), len(text)):
-        if any(marker.startswith(text[start:]) for marker in markers):
-            return text[:start]
-    return text

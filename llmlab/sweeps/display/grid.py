@@ -7,6 +7,7 @@ import pandas as pd
 
 from llmlab.analysis.conditions import in_display_order
 from llmlab.analysis.samples import Samples
+from llmlab.analysis.scoring.expected import question_of
 from llmlab.analysis.words import split
 from llmlab.errors import InputError
 from llmlab.protocol import RunInfo
@@ -17,6 +18,8 @@ from llmlab.views.html import Html, render
 
 _MOST_CELLS = 5000
 _MOST_COLUMNS = 24
+_LONGEST_EXPECTED = 200
+_LONGEST_ANSWER = 48
 
 
 def output_grid(
@@ -48,7 +51,8 @@ def grid_of(
             if len(set(wordings.values())) > 1
             else [rows["prompt"].iloc[0]]
         )
-        blocks.append({"prompts": [_shortened(prompt, characters) for prompt in prompts_shown], "lines": lines})
+        headings = [_shortened(prompt, characters) for prompt in prompts_shown]
+        blocks.append({"prompts": headings, "expected": _expected(rows.iloc[0], info, characters), "lines": lines})
     labels = info.labels
     extent = joined(
         f"{len(ids):,} of {counted(len(known), 'prompt')}",
@@ -86,10 +90,28 @@ def _line(rows: pd.DataFrame, columns: list[int], info: RunInfo, characters: int
         row, text = by_condition[number]
         text = _shortened(text, characters)
         same = _shared_words(previous, text)
-        scores = [info.marked(name, f"{name} {row[name]:.3g}") for name in info.scores if pd.notna(row[name])]
-        cells.append({"same": text[:same], "new": text[same:], "flag": _flag(row, text), "scores": joined(*scores)})
+        scores = [_score(name, row, info) for name in info.scores if pd.notna(row[name])]
+        cells.append({"same": text[:same], "new": text[same:], "flag": _flag(row, text), "scores": scores})
         previous = text
     return cells
+
+
+def _expected(row: "pd.Series[Any]", info: RunInfo, characters: int) -> list[str]:
+    """What the scores compare with. A worked solution has its answer at the end, so a long one loses its start."""
+    columns = dict.fromkeys(scoring.expected_column for scoring in info.scorings.values())
+    answers = {name: " or ".join(question_of("", row[name]).answers) for name in columns if name and name in row}
+    most = min(characters, _LONGEST_EXPECTED)
+    return [f"{name}: {text if len(text) <= most else f'… {text[-most:]}'}" for name, text in answers.items() if text]
+
+
+def _score(name: str, row: dict[Any, Any], info: RunInfo) -> str:
+    """Such as `right 0 · read: 17`."""
+    score, column = info.marked(name, f"{name} {row[name]:.3g}"), info.scorings[name].answer_column
+    if column not in row or pd.notna(row["error"]):
+        return score
+    if pd.isna(answer := row[column]):
+        return joined(score, "read no answer")
+    return joined(score, f"read: {answer if len(answer) <= _LONGEST_ANSWER else f'{answer[:_LONGEST_ANSWER]}…'}")
 
 
 def _shared_words(one: str, other: str) -> int:

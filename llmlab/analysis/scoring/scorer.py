@@ -1,0 +1,59 @@
+"""What every scorer declares and gives."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import pandas as pd
+
+from llmlab.analysis.words import Flags
+from llmlab.protocol import Note
+from llmlab.protocol.thoughts import without_thoughts
+
+
+@dataclass(frozen=True)
+class Scored:
+    """A score, and perhaps an answer, for each row that has a reply."""
+
+    scores: Sequence[float | None]
+    answers: Sequence[str | None] | None = None
+    notes: Sequence[Note] = ()
+    pass_or_fail: bool = True
+    exempt: Collection[str] = ()  # the ids of prompts that it has no verdict on, so that no failure counts there
+
+
+class Scorer(ABC):
+    """What `matches`, `valid_json`, `valid_tool_call`, `judge` and `bounded` return. Its repr is its rule.
+
+    Attributes:
+        low, high: The bounds that it declares.
+        reads_answers: Whether it keeps what it read, in the column `NAME_answer`.
+        expected_column: What it compares that with.
+        model_labelled: Whether a model gives its scores.
+
+    Example:
+        isinstance(matches("number"), Scorer)
+    """
+
+    low: float | None = 0
+    high: float | None = 1
+    reads_answers: ClassVar[bool] = True
+    model_labelled: ClassVar[bool] = False
+
+    @property
+    def expected_column(self) -> str | None:
+        return None
+
+    def check(self, prompts: pd.DataFrame) -> None:
+        """Raise InputError if replies to these prompts could not be scored. Most scorers need nothing of them."""
+        return
+
+    @abstractmethod
+    def score(self, name: str, frame: pd.DataFrame, answered: Flags) -> Scored:
+        """Score the answered rows. The frame's `text` has no thoughts in it."""
+
+
+def answer_text(row: Any) -> str:
+    """For a scorer that is called by itself, on a row or a Reply."""
+    return without_thoughts(row.text)[0] if isinstance(row.text, str) else ""
