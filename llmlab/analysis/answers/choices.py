@@ -44,9 +44,11 @@ def read_choice(reply: str, prompt: str = "") -> str | None:
     text, options = before_next_question(plain(reply)), options_in(prompt)
     if letter := _by_text(text, options):
         return letter
-    for mark in marked(text, picks=True):
+    marks = marked(text, picks=True)
+    for mark in marks:
         if letters := _run(mark.text, options) or _opening(mark.text):
             return _joined(letters)
+    for mark in marks:
         is_working = mark.may_be_heading and text[mark.end + 1 :].strip()
         if letter := _by_text(mark.text, options) or (None if is_working else _named(mark.text, options)):
             return letter

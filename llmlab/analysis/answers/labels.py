@@ -7,6 +7,7 @@ from llmlab.analysis.answers.marks import before_next_question, marked, sentence
 from llmlab.analysis.answers.markup import folded, plain
 from llmlab.analysis.answers.phrases import as_whole_words, read_phrase
 
+_SHORT_ANSWER = 3  # words
 _DENIAL = re.compile(
     r"(?:\b(?:not|cannot|never|neither|nor|rather than|instead of)|n't)"
     r"(?: (?:an?|the|as|be|to|it|it's|is|this|that|so|very|quite|at all|\w+ly|about|for|related|think|believe|say"
@@ -15,8 +16,11 @@ _DENIAL = re.compile(
     re.IGNORECASE,
 )
 _REJECTION = re.compile(r"""["')]* (?:is not|isn't|(?:is|would be) (?:wrong|incorrect))\b|["')]*\?""")
-# Inside a sentence, "no" is a word like any other.
-_NO = r"(?:(?<=/)no\b|(?<=or )no\b|\bno(?! ?\w|-\w)|\bno(?= or ))"
+# In "no doubt" and "other issues", these are not the labels.
+_COMMON_WORDS = {
+    "no": r"(?<=/)no\b|(?<=or )no\b|\bno(?! ?\w|-\w)|\bno(?= or )",
+    "other": r"\b(?<!each )other\b(?! (?!(?:or|and|is|as|because|since|should|team|category|label|class)\b)\w)",
+}
 _OPENS = re.compile(r"""(?:[\w ]{1,30}: *)?[\W_]*""")
 _STANDS = re.compile(r"""["'\])}]*(?: *$| *[,:;(!]| -|-(?!\w)| [^\w\s]|\.(?!\w))""")
 _REASON = re.compile(r" (?:because|since|as|although|though|but) |[;(]|, (?:not|which) ")
@@ -30,9 +34,7 @@ class Labels:
         self._by_key = {_key(phrase): label for phrase, label in sorted(spellings, reverse=True)}
         # The longest first, so that "very positive" and "not spam" are not taken for "positive" and "spam".
         keys = sorted(self._by_key, key=len, reverse=True)
-        patterns = [
-            _NO if key == "no" else as_whole_words(key, "[ _-]".join(map(re.escape, key.split()))) for key in keys
-        ]
+        patterns = [_COMMON_WORDS.get(key) or _pattern(key) for key in keys]
         starts = "".join(re.escape(key[0]) for key in keys)
         self._pattern = re.compile(rf"(?=[{starts}\u05d0-\u064a])(?:{'|'.join(f'({one})' for one in patterns)})")
         self._in_order = [self._by_key[key] for key in keys]
@@ -48,13 +50,16 @@ class Labels:
         if label := self.exactly(reply):
             return label
         text = before_next_question(plain(reply))
-        return only(self.stated(text) or self.asserted(folded(text)))
+        if stated := self.stated(text):
+            return only(stated)
+        answers_otherwise = any(len(mark.text.split()) <= _SHORT_ANSWER for mark in marked(text))
+        return None if answers_otherwise else only(self.asserted(folded(text)))
 
     def stated(self, text: str) -> set[str]:
         """What a plain text gives as its answer, which is several labels if it hedges."""
         for mark in marked(text, picks=True):
             said = _REASON.split(folded(mark.text))[0]
-            is_working = mark.may_be_heading and len(said.split()) > 6 and text[mark.end + 1 :].strip()
+            is_working = mark.may_be_heading and len(said.split()) > 2 * _SHORT_ANSWER and text[mark.end + 1 :].strip()
             if not is_working and (labels := self.asserted(said)):
                 return labels
         standing: set[str] = set()
@@ -84,6 +89,10 @@ def is_denied(found: re.Match[str]) -> bool:
 
 def only(answers: set[str]) -> str | None:
     return next(iter(answers)) if len(answers) == 1 else None
+
+
+def _pattern(key: str) -> str:
+    return as_whole_words(key, "[ _-]".join(map(re.escape, key.split())))
 
 
 def _key(phrase: str) -> str:

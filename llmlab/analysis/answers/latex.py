@@ -32,6 +32,7 @@ _ONE_TERM = re.compile(r"-?(?:√?[\d.]+|[^\W\d]|°)")
 
 
 def without_latex(text: str) -> str:
+    text = re.sub(r",\\! +", ",", text)  # a thousands separator
     text = _COMMAND.sub(lambda command: _SYMBOLS.get(command[1], command[0]), text)
     for _ in range(_DEEPEST):  # from the innermost braces out
         before = text

@@ -8,6 +8,7 @@ from llmlab.analysis.answers.markup import folded, in_bold, plain
 from llmlab.analysis.answers.numerals import CASED, CURRENCY, Numeral, in_digits, lone_number, numerals, same_number
 
 _LONGEST = 200
+_SAME_BUT_ROUNDED = 0.001
 _SPACED_THOUSANDS = re.compile(r" (?<=\d )(?<!\d{4} )(?<![.,/^]\d )(?<![.,]\d\d )(?=\d{3}(?![\d/-]))")
 _ROUGHLY = re.compile(
     r"(?:(?:about|approx\.|approximately|around|roughly|exactly|equal to|just)\b|[~≈ $])*+", re.IGNORECASE
@@ -19,7 +20,13 @@ _UNIT = re.compile(
         | (?: (?<=\ )(?![{_ALGEBRA}]\b)[^\W\dπ] | [^\W\dπ]{{2}} | [^\W\d{CASED}π] ) (?:[^\W\d]|[ ./']|\^[23])*+ )$""",
     re.VERBOSE,
 )
-_WORD = re.compile(rf"(?<![\\{{{CASED}])(?!sin|cos|tan|log)[{CASED}]{{3}}|\b(?:or|is|to|of|in)\b|[^\W\d{CASED}_π]")
+_WORD = re.compile(
+    rf"""(?<![\\{{{CASED}]) (?!sin|cos|tan|log|ln) [{CASED}] (?: [{CASED}]{{2}} | [{CASED}']\ (?![-+*/=<>]\ ) )
+       | [{CASED}]'[a-z] | [^\W\d{CASED}_π]""",
+    re.VERBOSE,
+)
+_NEXT_ITEM = re.compile(r",? +(?:and|or) +|[,;] +|;|,(?=[A-Za-z]\w* ?=)")
+_EQUATION = re.compile(r"[^=]*[a-z][^=]*[-+][^=]*= ?0")  # such as a line's, whose 0 says nothing
 _RANGE_OR_DATE = re.compile(r"[\d.]+(?: ?- ?[\d.]+)+|\d+/\d+/\d+")
 _OPERATION = re.compile(r"[\\∞√π±]|[\w)] ?[-+*/^,<>_] ?[-(\w]|\d:\d|\d ?[a-z(]")
 _ASIDE = re.compile(r" \((?=[^()]*[A-Za-z=]{2}|[^()]* [*x+] )[^()]*\)(?! ?[-+*/^=])")
@@ -70,12 +77,14 @@ def _whole(text: str) -> str | None:
     """The answer, if the text is one expression, perhaps with a unit."""
     if len(text) > _LONGEST:
         return None
-    *working, text = _EQUALS.split(text.strip(" .。$"))
-    if any(re.search(r", |\b(?:or|and)\b", step) for step in working):  # x = 1, y = 2
-        text = "=".join([*working, text])
-    elif _WORD.search("".join(working)):
+    text = text.rstrip(" .。$").lstrip(" $")
+    if listed := _list(text):
+        return listed
+    *working, result = _EQUALS.split(text)
+    if _WORD.search("".join(working)):
         return None
-    text = text.strip(" $~")
+    if not _EQUATION.fullmatch(text):
+        text = result.strip(" $~")
     if re.fullmatch(r"-?\d+,\d+", text):  # 3,5 is a decimal or a list, and is compared as both
         return text
     if number := lone_number(text) or _with_unit(text):
@@ -85,6 +94,17 @@ def _whole(text: str) -> str | None:
     if not _RANGE_OR_DATE.fullmatch(text) and (value := value_of(text)) is not None:
         return written(value)
     return "".join(text.split()) if _OPERATION.search(text) else None
+
+
+def _list(text: str) -> str | None:
+    """Such as `x = 1 or x = 2`. Two spellings of one number are that number."""
+    parts = _NEXT_ITEM.split(text)
+    if len(parts) < 2 or lone_number(text) or any(map(_WORD.search, parts)):
+        return None
+    answers = [answer for part in parts if (answer := _whole(part))]
+    if len(answers) < len(parts) or any(part.count("(") != part.count(")") for part in parts):
+        return None
+    return answers[0] if all(same_number(one, answers[0], _SAME_BUT_ROUNDED) for one in answers) else ",".join(answers)
 
 
 def _with_unit(text: str) -> str | None:
@@ -105,7 +125,7 @@ def _last(text: str, bold: list[str]) -> str | None:
 
 
 def _asserted(text: str) -> list[Numeral]:
-    return [one for one in numerals(text) if not text.endswith(("not ", "n't ", "不是"), 0, one.start)]
+    return [one for one in numerals(text) if not text.endswith(("not ", "n't ", "不是", "out of "), 0, one.start)]
 
 
 def _without_asides(text: str) -> str:
@@ -119,6 +139,6 @@ def _unless_hedged(found: list[Numeral], place: int, text: str) -> str:
     is_hedged = len(pair) == 2 and re.fullmatch(
         r",? or (?:maybe |perhaps )?| ?或者? ?", text[pair[0].end : pair[1].start]
     )
-    if is_hedged and not same_number(pair[0].answer, pair[1].answer, 0.01):
+    if is_hedged and not same_number(pair[0].answer, pair[1].answer, _SAME_BUT_ROUNDED):
         return f"{pair[0].answer} or {pair[1].answer}"
     return pair[0 if is_hedged else place].answer

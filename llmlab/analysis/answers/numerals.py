@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from fractions import Fraction
+from functools import lru_cache
 from typing import NamedTuple
 
 from llmlab.analysis.answers.arithmetic import DIGITS, value_of, written
@@ -94,6 +95,8 @@ def same_number(answer: str, wanted: str, tolerance: float = 0) -> bool:
     """Where just one of them is a percentage, 25% is both 25 and 0.25: an answer key may hold either."""
     if answer == wanted:
         return True
+    if not tolerance and (answer + wanted).isdigit():  # the usual case, kept quick
+        return False
     found, right = amount_of(answer), amount_of(wanted)
     if found is None or right is None:
         return False
@@ -103,6 +106,7 @@ def same_number(answer: str, wanted: str, tolerance: float = 0) -> bool:
     return any(_near(*pair, tolerance) for pair in pairs)
 
 
+@lru_cache(maxsize=4096)
 def amount_of(answer: str) -> Fraction | None:
     """The value of a number in its one spelling, or None for any other answer."""
     amount = answer.removesuffix("%")
@@ -111,10 +115,11 @@ def amount_of(answer: str) -> Fraction | None:
 
 
 def _near(found: Fraction, right: Fraction, tolerance: float) -> bool:
+    if tolerance:
+        return abs(found - right) <= abs(right) * Fraction(str(tolerance))
     # A root, or a third in a spreadsheet, has only so many digits.
-    is_rounded = any(value.denominator > 10**6 for value in (found, right))
-    allowed = max(Fraction(str(tolerance)), Fraction(is_rounded, 10 ** (DIGITS - 1)))
-    return abs(found - right) <= abs(right) * allowed
+    is_rounded = max(found.denominator, right.denominator) > 10**6
+    return abs(found - right) <= abs(right) / 10 ** (DIGITS - 1) if is_rounded else found == right
 
 
 def _simple(text: str, start: int, end: int) -> Iterator[Numeral]:

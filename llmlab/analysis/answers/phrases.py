@@ -32,8 +32,7 @@ def holds(words: str, phrase: str) -> bool:
     if (number := lone_number(phrase)) is None:
         return phrase in words and _finder(phrase).search(words) is not None
     # Among other numbers, a bare 25 is no sign of 25%.
-    found = {one.answer for one in numerals(words)} - ({number[:-1]} if number.endswith("%") else set())
-    return number in found or any(same_number(one, number) for one in found if not (one + number).isdigit())
+    return any(same_number(one.answer, number) and f"{one.answer}%" != number for one in numerals(words))
 
 
 def as_whole_words(phrase: str, pattern: str | None = None) -> str:

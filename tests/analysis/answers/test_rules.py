@@ -150,6 +150,13 @@ def test_regex(expected, right, wrong):
         (r"\frac{\pi}{2}", [r"\boxed{\frac{1}{2}\pi}", "π/2 radians"], [r"\boxed{\frac{1}{2\pi}}", "2"]),
         (r"\boxed{4a-2}", [r"\boxed{4a - 2}", "The answer is $4a-2$."], ["2", "-2", r"\boxed{4a+2}"]),
         ("(3, -1)", [r"\boxed{\left( 3,-1 \right)}"], [r"\boxed{(5, -1)}", "-1"]),
+        ("6 and 8", [r"\boxed{6, 8}", "x = 6 or x = 8"], ["8", "5 and 8"]),
+        ("x + y - 4 = 0", [r"\boxed{x+y-4=0}"], ["0", r"\boxed{x+2y=0}"]),
+        (r"\boxed{xy + 1}", [r"\boxed{xy+1}"], ["1"]),
+        (0.4, [".4"], ["4"]),
+        (-5, ["It's -5°C", "So -5"], []),
+        (32349, [r"\boxed{32,\! 349}"], []),
+        (3, ["She got 3 out of 4."], []),
         ("-2,1", [r"\boxed{-2, 1}", r"\boxed{-2} and \boxed{1}"], ["1"]),
         (r"\boxed{\text{Evelyn}}", [r"\boxed{Evelyn}"], [r"\boxed{\text{Carla}}"]),
         ("She has 9 * 2 = <<9*2=18>>18 after 3 days.\n#### 18", ["18"], ["3"]),
@@ -253,6 +260,7 @@ def test_letters_that_are_also_words_and_several_letters(expected, right, wrong)
 def test_an_option_may_be_given_by_its_text(prompt, expected):
     right = ["C", "Blue whale.", "The answer is the blue whale.", "I believe the blue whale is one, like E. coli."]
     wrong = ["Sea trout", "A. blue whale", "The shark or the blue whale.", "It isn't the blue whale."]
+    wrong += ["The final answer is blue whale. The answer is (B)."]
     check(matches("choice"), right, wrong, expected=expected, prompt=prompt)
 
 
@@ -273,6 +281,7 @@ def test_label():
         "1. Billing: payments\n2. Shipping: parcels",
         "Billing or shipping.",
         "Answer: billing or shipping",
+        "It mentions billing in passing. The answer is refunds.",
         "Billing? No, shipping.",
     ]
     check(matches("label", labels=TEAMS), right, wrong, expected="billing")
@@ -281,6 +290,8 @@ def test_label():
 @pytest.mark.parametrize(
     ("labels", "right", "wrong"),
     [
+        (["other", "billing"], ["Other.", "It is for the other team."], ["I have other things to do."]),
+        (["billing", "other"], ["It is billing, like other refunds."], ["Either billing or other."]),
         (["spam", "not spam"], ["It is spam."], ["It is not spam."]),
         (["not spam", "spam"], ["It is not spam.", "NOT_SPAM"], ["Spam"]),
         (["positive", "very positive"], ["It is positive."], ["It is very positive."]),
