@@ -1,5 +1,6 @@
 """The front door."""
 
+from llmlab.client.running import running, start
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -36,7 +37,7 @@ if TYPE_CHECKING:  # these bring pandas, matplotlib or ipywidgets, which a singl
     from llmlab.widgets.explorer import Explorer
     from llmlab.widgets.panel import Panel
 
-_RUN_KEYWORDS = ("samples", "name", "fresh", "dry_run", "check", "template", "extra_body")
+_RUN_KEYWORDS = ("samples", "name", "fresh", "dry_run", "within", "check", "template", "extra_body")
 
 
 class Lab:
@@ -242,6 +243,7 @@ class Lab:
             extra_body: More fields for the body, laid over the Lab's.
             fresh: Ask again for samples that the store has.
             dry_run: Give an Estimate of the requests and the cost instead.
+            within: Such an Estimate. The run is refused if it would now send more than that said.
             check: False skips the probe of a field that a server may ignore.
             progress: False hides the progress bar.
 
@@ -380,6 +382,12 @@ class Lab:
         """Remove those rows from the store: `lab.clear_history()`."""
         self._store.delete_asks()
 
+    def stop(self) -> None:
+        """End all that this Lab has started, once its replies in flight are kept: `lab.stop()`. Again gives those up."""
+        for work in running():
+            if work.owner is self:
+                work.job.cancel()
+
     def start_models(self) -> Job[list[str]]:
         """`models` as a Job, which returns at once: `await lab.start_models()`."""
 
@@ -396,7 +404,7 @@ class Lab:
         async def work(emit: Emit) -> Reply:
             return Reply(await answer(client, prompt, *call, emit, auto_continue=auto_continue), client)
 
-        return Job(work)
+        return start(f"a reply from {client.name}", self, work)
 
     @takes_settings(*_RUN_KEYWORDS, "by")
     def start_sweep(
@@ -409,13 +417,13 @@ class Lab:
             raise InputError(f"{parameter} is being swept, so it can't also be held at {keywords[parameter]}.")
         design, draw = self._design(prompts, **keywords)
         conditions = swept(design.conditions, sweepable(parameter), values)
-        return Job(partial(draw, replace(design, conditions=conditions)))
+        return start(f"a {parameter} sweep of {self.name}", self, partial(draw, replace(design, conditions=conditions)))
 
     @takes_settings(*_RUN_KEYWORDS)
     def start_compare(self, prompts: "Prompts", variants: "Variants", **keywords: Any) -> "Job[Run | Estimate]":
         """`compare` as a Job, which returns at once: `run = await lab.start_compare("Hi", {"top_k": [5, 50]})`."""
         design, draw = self._design(prompts, by=variants or {}, **keywords)
-        return Job(partial(draw, design))
+        return start(f"a comparison of {len(design.conditions)} variants", self, partial(draw, design))
 
     def _design(
         self,
@@ -426,6 +434,7 @@ class Lab:
         name: str | None = None,
         fresh: bool = False,
         dry_run: bool = False,
+        within: "Estimate | None" = None,
         check: bool = True,
         **held: Any,
     ) -> "tuple[Design, Draw]":
@@ -438,7 +447,7 @@ class Lab:
         base, client_for = base_condition(self.client, self.settings, held), cache(self._client_for)
         conditions = [base] if by is None else variants_of(by, self.settings, held, client_for)
         design = Design(PromptTable(prompts), base, conditions, samples, name, numeric_factor(by))
-        return design, partial(draw, keep=partial(setattr, self, "last_run"), fresh=fresh, dry_run=dry_run, check=check)
+        return design, partial(draw, keep=partial(setattr, self, "last_run"), fresh=fresh, dry_run=dry_run, within=within, check=check)
 
     def _client_for(self, model: Any) -> Client:
         if isinstance(model, Lab):

@@ -1,5 +1,6 @@
 """What the command line takes."""
 
+from llmlab.analysis.answers import RULE_NAMES
 import re
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
@@ -77,11 +78,11 @@ def _prompt(command: ArgumentParser) -> None:
 def _run(command: ArgumentParser) -> None:
     source = command.add_mutually_exclusive_group(required=True)
     source.add_argument("prompt", nargs="?")
-    source.add_argument("--prompts", metavar="FILE", help="txt, CSV, TSV, JSON, JSON Lines or xlsx")
+    source.add_argument("--prompts", metavar="FILE", help="txt, CSV, TSV, JSON, JSON Lines, Parquet or xlsx")
     command.add_argument("--column", help="the file's column of prompts")
     command.add_argument("--sheet", help="the workbook's sheet")
     command.add_argument("--template", help="make each prompt from columns, as in 'Answer: {Body}'")
-    command.add_argument("--encoding", help="of the file; default: UTF-8")
+    command.add_argument("--encoding", help="of the file; default: UTF-8, or what its byte-order mark says")
     variants = command.add_mutually_exclusive_group()
     variants.add_argument(
         "--by",
@@ -95,7 +96,9 @@ def _run(command: ArgumentParser) -> None:
     )
     command.add_argument("--name", help="for the plot, the report and the list of runs")
     command.add_argument("--samples", default=8, help="per prompt and condition; default: %(default)s")
-    command.add_argument("--match", choices=["exact", "contains", "regex", "number"], help="score against `expected`")
+    command.add_argument("--expected", metavar="COLUMN", help="the file's column of right answers, if it has no usual name")
+    command.add_argument("--match", choices=RULE_NAMES, help="score each reply against the right answer by this rule")
+    command.add_argument("--field", metavar="KEY", help="with --match: score this key of a JSON reply")
     command.add_argument("--out", type=_path, metavar="DIR", help="default: a new folder under llmlab-out")
     command.add_argument("--fresh", action="store_true", help="ask again for samples that the store has")
     command.add_argument("--dry-run", action="store_true", help="print the requests and the cost, and stop")

@@ -43,8 +43,7 @@ def compare(arguments: Namespace) -> None:
 
 def _run(arguments: Namespace, start: Callable[..., Job[Any]]) -> None:
     lab, prompts = _lab(arguments), _prompts(arguments)
-    if arguments.match and "expected" not in getattr(prompts, "columns", ()):
-        raise InputError("--match needs a --prompts file with an `expected` column.")
+    scorers = _scorers(arguments, prompts)
     if arguments.over == "prompts":
         from llmlab.analysis.samples import scope_of
 
@@ -62,7 +61,7 @@ def _run(arguments: Namespace, start: Callable[..., Job[Any]]) -> None:
         if lab.last_run:
             write_run(lab.last_run, arguments.out, rows_only=True)
         raise
-    run = run.score(correct=llmlab.matches(arguments.match)) if arguments.match else run
+    run = run.score(**scorers)
     show_run(run, arguments.over)
     write_run(run, arguments.out, arguments.over)
     if run.frame["error"].notna().all():
@@ -163,6 +162,25 @@ def _keywords(arguments: Namespace) -> dict[str, Any]:
     return {name: value for name in (*SETTINGS, "system") if (value := getattr(arguments, name)) is not None}
 
 
+def _scorers(arguments: Namespace, prompts: Any) -> dict[str, Any]:
+    """The score that was asked for, checked against the expected answers before anything is sent."""
+    from llmlab.analysis.scoring import check_scorer, free_score_name, matches, suggest_rule
+
+    has_answers = "expected" in getattr(prompts, "columns", ())
+    if arguments.match and not has_answers:
+        raise InputError("--match needs a --prompts file with the right answers. Name their column with --expected.")
+    if arguments.field and not arguments.match:
+        raise InputError("--field says what to score, so it needs --match.")
+    fitting = suggest_rule(prompts) if has_answers else None
+    if fitting and fitting != arguments.match:
+        say(f"The rule that fits these prompts' expected answers is --match {fitting}.", file=sys.stderr)
+    if not arguments.match:
+        return {}
+    scorer = matches(arguments.match, field=arguments.field)
+    check_scorer(scorer, prompts)
+    return {free_score_name("correct", prompts.columns): scorer}
+
+
 def _variants(arguments: Namespace) -> Any:
     if arguments.variants:
         try:
@@ -184,7 +202,8 @@ def _prompt(arguments: Namespace) -> Prompt:
 
 
 def _prompts(arguments: Namespace) -> "Prompts":
-    reading = {name: value for name in ("column", "sheet", "template", "encoding") if (value := vars(arguments)[name])}
+    names = ("column", "sheet", "template", "expected", "encoding")
+    reading = {name: value for name in names if (value := vars(arguments)[name])}
     if arguments.prompts is not None:
         return llmlab.read_prompts(arguments.prompts, raw=arguments.raw, **reading)
     if reading:

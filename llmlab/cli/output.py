@@ -25,6 +25,7 @@ FIXES = {
     "no effect": "`llmlab probe` tells which.",
     "unfinished": "Run it again, or with fewer --samples.",
     "one sample": "Raise --samples.",
+    "several labels": "--match label fails them.",
     "stored": "--fresh asks again.",
 }
 

@@ -1,5 +1,6 @@
 """Runs that were drawn apart, as the variants of one."""
 
+from collections.abc import Container
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -38,11 +39,12 @@ def compare(*runs: Run, names: Sequence[str] | None = None, on: str | None = Non
     if names is not None and (isinstance(names, str) or not len(set(names)) == len(names) == len(runs)):
         raise InputError(f"names must be a list of {len(runs)} different names, one for each run.")
     by_name = dict(zip(map(str, names or _names(runs)), runs, strict=True))
-    common_ids, unshared = shared_prompts([run.frame for run in runs], on)
+    common_ids, unshared = shared_prompts([run.frame.drop(columns=_scored(run)) for run in runs], on)
 
+    scorings, apart = _common_scorings(by_name)
     frames, conditions = [], list[ConditionInfo]()
     for (name, run), ids in zip(by_name.items(), common_ids, strict=True):
-        frame = run.frame[run.frame["prompt_id"].isin(ids)]
+        frame = run.frame[run.frame["prompt_id"].isin(ids)].drop(columns=_scored(run, but=scorings))
         numbers = frame["condition_id"] + len(conditions)
         frames.append(frame.assign(prompt_id=frame["prompt_id"].map(ids).astype("string"), condition_id=numbers))
         for condition in planned_for(run.frame, run.info, frame):
@@ -52,8 +54,6 @@ def compare(*runs: Run, names: Sequence[str] | None = None, on: str | None = Non
     frame = pd.concat(frames, ignore_index=True)
     frame["variant"] = pd.array([conditions[number].variant for number in frame["condition_id"]], "string")
 
-    scorings, apart = _common_scorings(by_name)
-    frame = frame.drop(columns=[note.score for note in apart])
     infos = [run.info for run in runs]
     info = RunInfo(
         conditions=conditions,
@@ -67,6 +67,12 @@ def compare(*runs: Run, names: Sequence[str] | None = None, on: str | None = Non
     own = [_about(name, note) for name, run in by_name.items() for note in run.info.notes]
     info = replace(info, notes=[*_unlike(info, frame, unshared), *apart, *own])
     return Run(frame, info, tuple(client for run in runs for client in run.clients))
+
+
+def _scored(run: Run, but: Container[str] = ()) -> list[str]:
+    """The columns that its scores added."""
+    scorings = {name: scoring for name, scoring in run.info.scorings.items() if name not in but}
+    return [column for name, scoring in scorings.items() for column in scoring.columns(name)]
 
 
 def _about(run: str, note: Note) -> Note:

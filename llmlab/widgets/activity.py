@@ -26,6 +26,8 @@ FIXES = {
     "model changed": "Tick Ask again, and run it again.",
     "no effect": "In a cell, lab.probe() tells which.",
     "one sample": "Raise Samples.",
+    "stopping": "Press Stop again to stop at once.",
+    "several labels": "Match by label fails them.",
     "stored": "Tick Ask again for new ones.",
 }
 
@@ -71,7 +73,7 @@ class Activity(w.VBox):  # type: ignore[misc]
         self.stop_button = button("Stop", self.stop)
         self.status = styled(w.HTML(), "status")
         self.messages = Messages()
-        self._job: Job[Any] | None = None
+        self.job: Job[Any] | None = None
         self._painter: threading.Thread | None = None
         super().__init__([self.status, self.messages])
         self._set_busy(False)
@@ -93,14 +95,14 @@ class Activity(w.VBox):  # type: ignore[misc]
             return
         self.messages.clear()
         with self.messages.catching():
-            self._job = job = begin()
+            self.job = job = begin()
             self._set_busy(True)
             self._painter = threading.Thread(target=self._follow, args=(job, done, streamed, broken_off), daemon=True)
             self._painter.start()
 
     def stop(self) -> None:
-        if self._job is not None:
-            self._job.cancel()
+        if self.job is not None:
+            self.job.cancel()
 
     def wait(self, timeout: float | None = None) -> None:
         """Block until the job has ended and its result is shown."""

@@ -1,5 +1,6 @@
 """`lab.panel()`: the model and the settings, beside tabs to ask, sweep and chat."""
 
+from llmlab.widgets.elsewhere import Elsewhere
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -39,7 +40,9 @@ class Panel(Board):
             styled(group("How to say it", presets, self.controls), "with-presets"),
             group("How much", styled(row(*self.limits.values()), "limits")),
         ]
-        super().__init__([self.picker, self.tab, columns(list(self._beside.values()), settings), *self._below.values()])
+        self.elsewhere = Elsewhere(self._follows, self.sweep.adopt)
+        body = columns(list(self._beside.values()), settings)
+        super().__init__([self.picker, self.elsewhere, self.tab, body, *self._below.values()])
         styled(self, "panel")
         on_change(self._on_tab, self.tab)
         lab.settings.observe(self._on_setting)
@@ -56,6 +59,9 @@ class Panel(Board):
         if self.comm is not None:
             self.lab.settings.unobserve(self._on_setting)
         super().close()
+
+    def _follows(self, job: object) -> bool:
+        return any(tab.activity.job is job for tab in self._tabs.values())
 
     def _use_preset(self, name: str) -> None:
         # A preset is about how to say it, so the length, the stop strings and the seed stay.

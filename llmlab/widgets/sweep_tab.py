@@ -1,5 +1,11 @@
 """The Sweep tab: plan, estimate, run and reopen sweeps by mouse."""
 
+from dataclasses import dataclass
+import pandas as pd
+from llmlab.client.prices import FREE
+from llmlab.client.running import Work
+from llmlab.files.plain_columns import as_json, plain_rows
+from llmlab.protocol.notes import counted
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -19,18 +25,27 @@ if TYPE_CHECKING:
     from llmlab.sweeps.run import Run
 
 
+@dataclass(frozen=True)
+class _Offer:
+    """An estimate that may be confirmed once."""
+
+    plan: tuple[object, ...]  # all that it depends on
+    estimate: "Estimate"
+
+
 class SweepTab:
     """`run` is the result on show, scores included."""
 
     def __init__(self, lab: "Lab", require_model: Callable[[], None]) -> None:
         self._lab, self._require_model = lab, require_model
         self._unscored: Run | None = None
-        self._estimated: object = None
+        self._offer: _Offer | None = None
         self.form = form = SweepForm(lab)
         self.view = RunView(lab.settings)
         self.run_button = button("Run sweep", self._run, primary=True)
         self.estimate_button = button("Estimate", self._estimate, tooltip="Count requests, tokens and cost.")
         self.open_button = button("Open…", self._list_runs, tooltip="Reopen a sweep from the store.")
+        self.confirm_button = button("Send", self._confirm, primary=True)
         self.stored = w.Dropdown()
         self.activity = Activity(self.run_button, self.estimate_button, self.open_button, self.stored, *form.scoring)
         self.code = styled(w.HTML(), "request")
@@ -40,9 +55,10 @@ class SweepTab:
         self.beside = [
             form.what,
             group("What to vary", *form.vary),
-            group("", buttons, self._stored_field, self.activity),
+            group("", buttons, self._stored_field, self.activity, row(self.confirm_button)),
         ]
         self.below = [group("The same in code", self.code), self.view]
+        self._withdraw()
         on_change(self.refresh, *form.controls)
         on_change(self._rescore, *form.scoring)
         on_change(self._open, self.stored)
@@ -51,57 +67,90 @@ class SweepTab:
     def run(self) -> "Run | None":
         return self.view.run
 
+    def adopt(self, work: Work) -> None:
+        """Show the rows of a run that this Lab has finished elsewhere."""
+        run = self._lab.last_run
+        if work.owner is self._lab and run and run is not self._unscored and not self.activity.busy:
+            with self.activity.messages.catching():
+                self._show(run)
+
     def refresh(self) -> None:
+        self._withdraw()
         self.form.refresh()
         try:
             self.code.value = render("widgets/code", code=self.form.code())
         except LabError as error:
             self.code.value = render("widgets/hint", text=f"Nothing yet. {error}")
 
-    def _plan(self) -> object:
-        """All that an estimate depends on, but for the content of a prompt file."""
-        return repr(self.form.sweep()), repr(self._lab.settings), repr(self._lab.client.target)
+    def _plan(self, prompts: Any) -> tuple[object, ...]:
+        content = list(plain_rows(prompts)) if isinstance(prompts, pd.DataFrame) else prompts
+        return repr(self.form.sweep()), repr(self._lab.settings), id(self._lab.client), as_json(content)
 
-    def _start(self, **more: Any) -> "Job[Any]":
+    def _may_charge(self) -> bool:
+        return self._lab.client.tariff is not FREE or self.form.factor.value == "model"
+
+    def _start(self, prompts: Any, **more: Any) -> "Job[Any]":
         self._require_model()
-        job: Job[Any] = self.form.sweep().make(self._lab.start_sweep, **more)
-        return job
+        call = self.form.sweep()
+        return self._lab.start_sweep(prompts, *call.arguments[1:], **call.keywords, **more)
 
-    def _estimate(self, then: str = "") -> None:
-        plan: object = None
+    def _estimate(self, first: str = "") -> None:
+        plan: tuple[object, ...] = ()
 
         def begin() -> "Job[Estimate]":
             nonlocal plan
-            plan = self._plan()
-            return self._start(dry_run=True)
+            prompts = self.form.checked_prompts()
+            plan = self._plan(prompts)
+            return self._start(prompts, dry_run=True)
 
         def show(estimate: "Estimate") -> None:
-            self._estimated = plan
-            for line in filter(None, [estimate.headline, *estimate.notes, then]):
+            for line in filter(None, [first, estimate.headline, *estimate.notes]):
                 self.activity.messages.say(line)
+            if self._may_charge():
+                self.activity.messages.say("Nothing has been spent.")
+                self._offer = _Offer(plan, estimate)
+                self.confirm_button.description = f"Send {counted(estimate.requests, 'request')}"
+                set_visible(self.confirm_button, True)
 
+        self._withdraw()
         self.activity.start(begin, show)
 
     def _run(self) -> None:
+        if self._may_charge():
+            self._estimate()
+        else:
+            self._draw(lambda: self._start(self.form.checked_prompts()))
+
+    def _confirm(self) -> None:
+        if (offer := self._withdraw()) is None:
+            return
+        with self.activity.messages.catching():
+            prompts = self.form.checked_prompts()
+            if self._plan(prompts) == offer.plan:
+                self._draw(lambda: self._start(prompts, within=offer.estimate))
+            else:
+                self._estimate("The prompts or the plan have changed since that estimate, so here is a new one.")
+
+    def _withdraw(self) -> _Offer | None:
+        offer, self._offer = self._offer, None
+        set_visible(self.confirm_button, False)
+        return offer
+
+    def _draw(self, begin: "Callable[[], Job[Run]]") -> None:
         earlier = self._lab.last_run
 
         def keep_rows() -> None:
             run = self._lab.last_run
             if run and run is not earlier:
-                self.activity.messages.say(f"{len(run.frame):,} of {run.info.planned:,} rows are finished and kept.")
+                self.activity.messages.say(f"{len(run):,} of {run.info.planned:,} rows are finished and kept.")
                 self._show(run)
 
-        self.activity.messages.clear()
-        with self.activity.messages.catching():
-            if self._lab.client.target.profile.paid and self._plan() != self._estimated:
-                self._estimate("Nothing has been spent. Press Run sweep again to go ahead.")
-            else:
-                self.activity.start(self._start, self._show, broken_off=keep_rows)
+        self.activity.start(begin, self._show, broken_off=keep_rows)
 
     def _show(self, run: "Run") -> None:
         self._unscored = run
         # Each by itself, so that one that can't apply hides neither the rows nor the other score.
-        for name, scorer in self.form.scorers().items():
+        for name, scorer in self.form.scorers(run.frame.columns).items():
             with self.activity.messages.catching():
                 run = run.score(**{name: scorer.make()})
         self.view.show(run)

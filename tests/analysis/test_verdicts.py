@@ -1,5 +1,8 @@
 """Verdicts through the public calls, against a server whose truth is known."""
 
+import asyncio
+from llmlab import bounded
+from tests.scripts import saying
 import random
 
 import pandas as pd
@@ -109,3 +112,32 @@ def test_stored_rows_show_their_age():
     run = sweep(story)
     then = pd.Timestamp.now("UTC") - pd.Timedelta(days=40, hours=1)
     assert any("(40 days ago)" in note for note in Run(run.frame.assign(cached=True, created=then), run.info).notes)
+
+
+INVALID = 400, {"error": {"message": "Failed to generate JSON.", "code": "json_validate_failed", "failed_generation": "{"}}
+BLOCKED = 400, {"error": {"message": "The prompt was filtered.", "code": "content_filter", "param": "prompt"}}
+
+
+@pytest.mark.parametrize("failure", ["invalid", "blocked", "filtered", "slow"])
+def test_a_failure_that_the_reply_caused_fails_the_score(stub, failure):
+    def reply(body):
+        if luck(body) < {0.5: 0.8, 1: 0.3}[body["temperature"]]:
+            return "yes"
+        if body["temperature"] == 0.5:
+            return "no"
+        if failure == "slow":
+            return asyncio.sleep(30)
+        return {"invalid": INVALID, "blocked": BLOCKED, "filtered": saying("", finish_reason="content_filter")}[failure]
+
+    stub.reply = reply
+    lab = lab_at(stub, timeout=0.5, concurrency=64)
+    for _ in range(2):  # running it again must not redraw the failures until they pass
+        run = lab.sweep(TICKETS[:4], "temperature", [0.5, 1], samples=10).score(right=matches())
+        truth = [sum(luck({"seed": int(seed)}) < rate for seed in run.frame.seed.unique()) / 40 for rate in (0.8, 0.3)]
+        assert run.summary().right.tolist() == pytest.approx(truth)
+        assert run.best("right").headline == "Use temperature = 0.5"
+
+
+def test_a_count_is_not_a_share_whatever_values_it_gave():
+    run = sweep(story).score(count=lambda row: 0, passes=lambda row: False, share=bounded(lambda row: 0, 0, 1))
+    assert [run.plot(name).get_ylabel() for name in ("count", "passes", "share")] == ["mean score", "share of replies", "mean score"]

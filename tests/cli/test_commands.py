@@ -128,3 +128,19 @@ def test_a_second_factor_and_a_comparison(stub, tmp_path, capsys):
     assert "minutes ago). --fresh asks again." in out
     assert main(["sweep", *shared, "--values", "0,7 1,2"]) == 1
     assert "decimal commas" in capsys.readouterr().err
+
+
+def test_the_rule_is_suggested_and_checked_before_any_request(stub, tmp_path, capsys):
+    rows = "".join(f"ticket {n},{('billing', 'shipping')[n % 2]}\n" for n in range(20))
+    (tmp_path / "t.csv").write_text(f"prompt,Team\n{rows}")
+    stub.reply = lambda body: '{"team": "billing"}'
+    command = ["sweep", "--prompts", str(tmp_path / "t.csv"), "--model", "vllm/m", "--base-url", stub.url]
+    command += ["--values", "1", "--samples", "2", "--out", str(tmp_path)]
+    assert main([*command, "--match", "label"]) == main([*command, "--expected", "Team", "--match", "number"]) == 1
+    assert "is --match label" in capsys.readouterr().err
+    assert not stub.bodies
+    command += ["--expected", "Team", "--match", "label", "--field", "team"]
+    assert main(command) == 0
+    assert "0.50 (0.28 to 0.72)" in capsys.readouterr().out
+    assert main([*command, "--over", "samples"]) == 0
+    assert "0.50 (0.46 to 0.54)" in capsys.readouterr().out

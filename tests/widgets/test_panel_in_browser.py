@@ -1,5 +1,6 @@
 """The panel in real JupyterLab. The kernel talks to this process's stub, or runs the embedded model."""
 
+import asyncio
 import pytest
 from playwright.sync_api import expect
 
@@ -120,3 +121,55 @@ def test_a_sweep_by_mouse(notebook, stub):
     expect(shown).to_contain_text(AWKWARD)
     notebook.page.wait_for_timeout(500)
     assert shown.locator("mjx-container, img[src=x]").count() == 0
+
+
+def test_only_the_confirming_button_spends_and_only_once(notebook, stub):
+    stub.reply = lambda body: "fine"
+    prompts = notebook.folder / "p.txt"
+    prompts.write_text("one\n")
+    panel = open_panel(notebook, f"'endpoint/m', base_url={stub.url!r}, prices=Price(1, 1)")
+    click(panel, "Sweep")
+    box(panel, "Prompts").select_option(label="from a file")
+    box(panel, "File").fill("p.txt")
+    box(panel, "Values").fill("0.5, 1")
+    panel.get_by_label("Ask again").check()
+    expect(panel.locator(".llmlab-request:visible")).to_contain_text("fresh=True")
+    panel.get_by_role("button", name="Run sweep").dblclick(delay=150)
+    expect(panel.get_by_role("button", name="Send 16 requests")).to_be_visible()
+    prompts.write_text("one\ntwo\n")
+    click(panel, "Send 16 requests")
+    confirm = panel.get_by_role("button", name="Send 32 requests")
+    expect(confirm).to_be_visible()
+    assert not stub.bodies
+    confirm.dblclick()
+    expect(panel.locator("img.llmlab-plot")).to_be_visible()
+    click(panel, "Run sweep")
+    expect(confirm).to_be_visible()
+    assert len(stub.bodies) == 32
+
+
+@pytest.mark.parametrize("how", ["a new panel", "Interrupt", "Interrupt in a cell"])
+def test_work_that_goes_on_can_always_be_stopped(notebook, stub, how):
+    stub.reply = lambda body: asyncio.sleep(0.2, "fine")
+    arguments = f"'endpoint/m', base_url={stub.url!r}, concurrency=1"
+    panel = open_panel(notebook, arguments)
+    click(panel, "Sweep")
+    box(panel, "Samples").fill("100")
+    expect(panel.locator(".llmlab-request:visible")).to_contain_text("samples=100")
+    click(panel, "Run sweep")
+    click(panel, "Send 700 requests")
+    notebook.run("first = lab\nfrom llmlab.client.running import running")
+    notebook.wait_until("running()")
+    kernel = "window.jupyterapp.shell.currentWidget.sessionContext.session.kernel"
+    if how == "a new panel":
+        panel = open_panel(notebook, arguments)
+        expect(panel.locator(".llmlab-elsewhere")).to_contain_text("Still running: a temperature sweep of endpoint/m")
+        click(panel, "Stop that")
+    else:
+        if how == "Interrupt in a cell":
+            notebook.page.evaluate(f"void {kernel}.requestExecute({{code: 'import time; time.sleep(60)'}})")
+        notebook.page.wait_for_timeout(1000)
+        notebook.page.evaluate(f"{kernel}.interrupt()")
+        notebook.page.wait_for_timeout(500)
+    notebook.wait_until("not running()")
+    assert notebook.evaluate("len(first.last_run)") == len(stub.bodies) < 200

@@ -76,15 +76,79 @@ def test_the_estimate_counts_without_sending(stub):
     assert stub.bodies == []
 
 
-def test_a_paid_sweep_starts_only_after_its_own_estimate(stub):
-    panel = panel_for(stub, "endpoint")
-    tab = fill(panel.sweep)
-    assert "4 requests" in press(tab.run_button, tab)
+def test_a_paid_sweep_starts_only_when_its_own_estimate_is_confirmed_and_only_once(stub):
+    tab = fill(panel_for(stub, "endpoint").sweep, fresh=True)
+    for _ in range(2):
+        assert "4 requests" in press(tab.run_button, tab)
     tab.form.samples.value = "3"
+    press(tab.confirm_button, tab)
     assert "6 requests" in press(tab.run_button, tab)
     assert stub.bodies == []
+    for _ in range(2):
+        press(tab.confirm_button, tab)
     press(tab.run_button, tab)
     assert len(stub.bodies) == len(tab.run.frame) == 6
+
+
+def test_a_confirmation_lapses_if_the_file_the_model_or_the_store_changes(stub):
+    panel = panel_for(stub, "endpoint", store=True)
+    tab = fill(panel.sweep, source="from a file", path="it's.csv", column="Body")
+    press(tab.run_button, tab)
+    Path("it's.csv").write_text("Body,expected\n2+2,4\n3+2,5\n", encoding="utf-8")
+    assert "have changed" in press(tab.confirm_button, tab)
+    panel.lab.use("endpoint/dearer")
+    press(tab.confirm_button, tab)
+    assert stub.bodies == []
+
+    for control in (tab.run_button, tab.confirm_button, tab.run_button):
+        press(control, tab)
+    assert (len(stub.bodies), tab.confirm_button.description) == (8, "Send 0 requests")
+    panel.lab.delete_run(tab.run.info.id)
+    assert "8 requests" in press(tab.confirm_button, tab)
+    assert len(stub.bodies) == 8
+
+
+def test_another_model_in_the_form_may_charge_so_it_is_confirmed_too(stub):
+    tab = fill(panel_for(stub).sweep, factor="model", levels="vllm/a\nvllm/b")
+    press(tab.run_button, tab)
+    assert (stub.bodies, tab.confirm_button.description) == ([], "Send 8 requests")
+
+
+def test_work_that_a_panel_did_not_start_is_shown_and_can_be_stopped(stub):
+    stub.reply = lambda body: asyncio.sleep(0.05, "fine")
+    lab = Lab("vllm/m", base_url=stub.url, concurrency=1)
+    job, panel = lab.start_sweep("Hi", "temperature", samples=999), lab.panel()
+    panel.sweep.view.page.value = "Outputs"
+    until(lambda: "a temperature sweep of vllm/m" in text_of(panel.elsewhere.status) and stub.bodies)
+    panel.elsewhere.stop_button.click()
+    until(lambda: job.done and panel.sweep.run)
+    assert panel.sweep.run is lab.last_run
+    other = lab.start_sweep("Hi", "top_p", samples=999)
+    lab.stop()
+    until(lambda: other.done)
+
+
+def test_the_rule_is_suggested_and_checked_before_any_request_and_no_column_is_replaced(stub):
+    Path("teams.csv").write_text("prompt,Team,correct\n" + "a,billing,1\nb,shipping,0\n" * 2, encoding="utf-8")
+    stub.reply = lambda body: "Billing."
+    tab = fill(panel_for(stub).sweep, source="from a file", path="teams.csv", match="number")
+    assert "needs right answers" in press(tab.run_button, tab)
+    tab.form.expected.value = "Team"
+    assert "“label”" in text_of(tab.form.suggestion)
+    assert "number" in press(tab.run_button, tab)
+    assert stub.bodies == []
+    tab.form.match.value = "label"
+    press(tab.run_button, tab)
+    assert tab.run.summary().correct_2.tolist() == [0.5, 0.5]
+    assert set(tab.run.frame.correct) == {"0", "1"}
+
+
+def test_intervals_are_about_the_task_unless_the_other_is_chosen(stub):
+    tab = fill(panel_for(stub).sweep, source="facts")
+    press(tab.run_button, tab)
+    assert "about prompts like these" in text_of(tab.view.summary)
+    tab.view.over.value = "samples"
+    assert "about these prompts alone" in text_of(tab.view.summary)
 
 
 def test_stop_keeps_finished_rows_and_running_again_sends_only_the_rest(stub):
