@@ -73,6 +73,7 @@ class RequestFailed(LabError):
     """One request failed.
 
     `partial_text` is what had arrived. `maybe_billed` is false where the provider is known to have done no work.
+    `kind` is "invalid", "filtered" or "timeout" where the prompt or the reply itself is the cause, and otherwise None.
 
     Example:
         try:
@@ -81,8 +82,11 @@ class RequestFailed(LabError):
             print(error.partial_text)
     """
 
-    def __init__(self, message: str, *, partial_text: str = "", maybe_billed: bool = False) -> None:
+    def __init__(
+        self, message: str, *, partial_text: str = "", maybe_billed: bool = False, kind: str | None = None
+    ) -> None:
         super().__init__(message)
+        self.kind = kind
         self.partial_text = partial_text
         self.maybe_billed = maybe_billed
 
@@ -118,7 +122,7 @@ class RateLimited(TransientFailure):
 
 
 class ProviderUnusable(RequestFailed):
-    """A bad key, an unknown model, a spent quota, a rejected field or a dead server.
+    """A bad key, an unknown model, a spent quota, a rejected field, or a server that is dead or only fails.
 
     Example:
         Lab("groq/llama-3.3-70b-versatile", api_key="wrong").ask("Hi")

@@ -24,6 +24,11 @@ def private_environment(tmp_path, monkeypatch):
     monkeypatch.setenv("LLMLAB_STORE", str(tmp_path / "default-store.db"))
 
 
+@pytest.fixture
+def short_backoff(monkeypatch):
+    monkeypatch.setattr("llmlab.backends.retry.FIRST_WAIT_S", 0.001)
+
+
 @pytest.fixture(autouse=True)
 def no_open_figures():
     yield

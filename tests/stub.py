@@ -6,6 +6,7 @@ Set `stub.reply` to a function of the request's body, plain or async, that retur
     {...}                       this JSON
     (status, {...})             this JSON with this status; a third item gives headers
     Wire(...) or sse(...)       these very bytes
+    HANG_UP                     nothing: the connection is closed
     an aiohttp response
 
 `python -m tests.stub [--delay SECONDS]` serves in its own process and prints its URL.
@@ -17,12 +18,16 @@ import inspect
 import json
 import re
 import threading
+import time
 import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import pytest
 from aiohttp import web
+
+
+HANG_UP = object()
 
 
 @dataclass
@@ -53,6 +58,12 @@ def chunk(content=None, finish_reason=None, **delta):
     """One chunk of a streamed chat reply."""
     fields = delta if content is None else {"content": content, **delta}
     return {"choices": [{"index": 0, "delta": fields, "finish_reason": finish_reason}]}
+
+
+def reply_of(text="ok", prompt_tokens=10, completion_tokens=1, finish_reason="stop", cost=None, **fields):
+    """A whole chat reply with these counts, and `fields` such as its id."""
+    usage = {"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens, "cost": cost}
+    return {"choices": [{"message": {"content": text}, "finish_reason": finish_reason}], "usage": usage, **fields}
 
 
 def text_for(body):
@@ -99,6 +110,13 @@ class Stub:
     def bodies(self):
         return [request.body for request in self.requests if request.body is not None]
 
+    def wait_for(self, posts):
+        """Block until that many have arrived."""
+        deadline = time.monotonic() + 60
+        while len(self.bodies) < posts:
+            assert time.monotonic() < deadline, f"Only {len(self.bodies)} of {posts} requests came."
+            time.sleep(0.002)
+
     def __enter__(self):
         self._loop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
@@ -142,6 +160,9 @@ class Stub:
 
 
 async def _deliver(answer, request):
+    if answer is HANG_UP:
+        request.transport.close()
+        return web.Response()
     if isinstance(answer, web.StreamResponse):
         return answer
     if isinstance(answer, tuple):

@@ -12,7 +12,11 @@ class NoAnswer(TransientFailure):
 
 
 class TimedOut(NoAnswer):
-    """Nothing came in the time allowed."""
+    """The reply was not complete in the time allowed."""
+
+
+class Unresponsive(ProviderUnusable):
+    """Several requests in a row got no answer, so those in flight are not worth waiting for."""
 
 
 class FieldRejected(ProviderUnusable):

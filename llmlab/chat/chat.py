@@ -10,6 +10,7 @@ from llmlab.chat.history import Turn, turns_of, usage_frame, waiting_calls
 from llmlab.chat.reply import Reply
 from llmlab.chat.transcript import transcript_html
 from llmlab.client.client import Client
+from llmlab.client.flight import current_flight
 from llmlab.client.jobs import Job
 from llmlab.client.keywords import require_known
 from llmlab.errors import InputError
@@ -184,6 +185,7 @@ class Chat:
             try:
                 ready = await client.ready(emit)
                 exchange = await take_turn(ready, history, turn, settings, rules, emit)
+                current_flight().check_open()  # a reply that came after an interrupt is kept in `failed_turn`
             except BaseException as error:
                 turn.notes.append(str(error) or "Interrupted.")
                 self.failed_turn = turn

@@ -143,7 +143,10 @@ def _pieces(start: Callable[[], Job[Reply]], chunks: bool, keep: Callable[[Reply
                 painter(event)
             elif piece := event.chunk if chunks else event.text:
                 yield piece
+    except KeyboardInterrupt:
+        job.stop(lambda event: None if isinstance(event, Delta) else painter(event))
+        raise
     finally:
-        job.stop()
+        job.stop(at_once=True)
         painter.close()
     keep(job.result())

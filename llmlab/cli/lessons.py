@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib.util
+import os
 import subprocess
 import sys
 import tempfile
@@ -12,6 +13,7 @@ from typing import Any
 
 from llmlab.errors import InputError, LabError
 from llmlab.resources import shipped
+from llmlab.writing import write_text
 
 CELL_TIMEOUT_S = 1200  # the first cell that uses the model may have to download it
 
@@ -26,21 +28,16 @@ def copy_lessons(folder: str | PathLike[str]) -> list[Path]:
     import nbformat
 
     copied = []
-    try:
-        Path(folder).mkdir(parents=True, exist_ok=True)
-        for lesson in lessons():
-            copy = Path(folder) / lesson.name
-            if copy.exists():
-                continue
-            notebook = _read(lesson)
-            for cell in notebook.cells:
-                if cell.cell_type == "code":
-                    cell.outputs, cell.execution_count = [], None
-            with copy.open("x", encoding="utf-8") as file:
-                nbformat.write(notebook, file)  # type: ignore[no-untyped-call]
-            copied.append(copy)
-    except OSError as error:
-        raise InputError(f"Can't copy the lessons to {folder}: {error}. Name a folder that you can write to.") from None
+    for lesson in lessons():
+        copy = Path(folder) / lesson.name
+        if os.path.lexists(copy):
+            continue
+        notebook = _read(lesson)
+        for cell in notebook.cells:
+            if cell.cell_type == "code":
+                cell.outputs, cell.execution_count = [], None
+        text = nbformat.writes(notebook)  # type: ignore[no-untyped-call]
+        copied.append(write_text(copy, f"{text}\n", "copy the lessons"))
     return copied
 
 

@@ -1,42 +1,28 @@
 """A limit on spending that requests in flight can't overshoot."""
 
 import asyncio
-import json
 import math
-from contextlib import ExitStack
+import os
 from dataclasses import dataclass
 
-from llmlab.client.prices import Tariff, billed_tokens, cost_of, read_amount
+from llmlab.client.prices import read_amount, total
 from llmlab.errors import BudgetExceeded, InputError
-from llmlab.protocol import Request, Usage
 
 # What one piece of work may spend at paid providers when the user names no budget.
 DEFAULT_DOLLARS = 1.0
 DEFAULT_TOKENS = 1_000_000  # where the price is unknown
-TEMPLATE_TOKENS = 128  # room for what a server's chat template adds, a default system prompt included
-UNCAPPED_REPLY_TOKENS = 128_000
-
-
-def longest_reply(request: Request) -> int:
-    return int(request.sent.get("max_tokens", UNCAPPED_REPLY_TOKENS) + (request.body.get("thinking_budget") or 0))
 
 
 @dataclass(frozen=True, slots=True)
-class WorstCase:
-    prompt_tokens: int
-    completion_tokens: int
-    dollars: float | None
+class Spending:
+    tokens: int
+    dollars: float | None  # None where the price is unknown
 
-    @classmethod
-    def of(cls, request: Request, tariff: Tariff | None) -> "WorstCase":
-        # No tokenizer makes more than one token of a byte.
-        prompt = len(json.dumps(request.body, ensure_ascii=False).encode(errors="replace")) + TEMPLATE_TOKENS
-        reply = longest_reply(request)
-        return cls(prompt, reply, tariff(prompt, reply, 0) if tariff else None)
+    def __add__(self, other: "Spending") -> "Spending":
+        return Spending(self.tokens + other.tokens, total([self.dollars, other.dollars]))
 
-    @property
-    def tokens(self) -> int:
-        return self.prompt_tokens + self.completion_tokens
+
+NOTHING = Spending(0, 0)
 
 
 class Budget:
@@ -53,10 +39,11 @@ class Budget:
         self.tokens = math.inf if tokens is None else read_amount("A budget's tokens", tokens)
         self.spent_dollars = 0.0
         self.spent_tokens = 0
+        self.turn = asyncio.Lock()  # requests are let in in the order in which they came
         self._held_dollars = 0.0
         self._held_tokens = 0
-        self._turn = asyncio.Lock()
-        self._settled = asyncio.Event()
+        self._released = asyncio.Event()
+        self._process = os.getpid()
 
     def covers(self, dollars: float | None, tokens: int) -> bool:
         if dollars is None and math.isfinite(self.dollars):
@@ -67,29 +54,33 @@ class Budget:
             )
         return self.spent_dollars + (dollars or 0) <= self.dollars and self.spent_tokens + tokens <= self.tokens
 
-    async def hold(self, worst: WorstCase) -> None:
-        """Set the worst case aside, waiting while the attempts in flight hold what it needs."""
-        async with self._turn:
-            while self.covers(worst.dollars, worst.tokens):
-                dollars, tokens = self._held_dollars + (worst.dollars or 0), self._held_tokens + worst.tokens
-                if not self._held_tokens or self.covers(dollars, tokens):
-                    self._held_dollars, self._held_tokens = dollars, tokens
-                    return
-                self._settled.clear()
-                await self._settled.wait()
-        need = f"{worst.tokens:,} tokens" + (f" (${worst.dollars:.2g})" if worst.dollars else "")
-        raise BudgetExceeded(
-            f"The next request could take {need}, more than is left of {self!r}. "
-            "Give a larger budget, as in Lab(..., budget=Budget(10)), or a lower max_tokens."
-        )
+    def require_own_process(self) -> None:
+        if self._process != os.getpid():
+            raise InputError(
+                "This Budget was made in another process, and each copy of it would spend the whole. "
+                "Make a Budget and a Lab in each worker, or use threads."
+            )
 
-    def release(self, worst: WorstCase, dollars: float, tokens: int) -> None:
+    def has_room_for(self, worst: Spending) -> bool:
+        """Beside the attempts in flight."""
+        held = self._held_dollars + (worst.dollars or 0), self._held_tokens + worst.tokens
+        return not self._held_tokens or self.covers(*held)
+
+    def hold(self, held: Spending) -> None:
+        self._held_dollars += held.dollars or 0
+        self._held_tokens += held.tokens
+
+    def release(self, held: Spending, spent: Spending) -> None:
         """Swap what was held for what was spent."""
-        self._held_dollars -= worst.dollars or 0
-        self._held_tokens -= worst.tokens
-        self.spent_dollars += dollars
-        self.spent_tokens += tokens
-        self._settled.set()
+        self._held_dollars -= held.dollars or 0
+        self._held_tokens -= held.tokens
+        self.spent_dollars += spent.dollars or 0
+        self.spent_tokens += spent.tokens
+        self._released.set()
+
+    async def next_release(self) -> None:
+        self._released.clear()
+        await self._released.wait()
 
     def __repr__(self) -> str:
         parts = []
@@ -100,27 +91,11 @@ class Budget:
         return f"<Budget: {' and '.join(parts)} spent>" if parts else "<Budget: no limit>"
 
 
-@dataclass(frozen=True, slots=True)
-class BudgetMeter:
-    """Charges each attempt at one request to some budgets."""
+class DefaultDollars(Budget):
+    """A model of unknown price is not refused, and counts here as far as its server says what it bills."""
 
-    budgets: tuple[Budget, ...]
-    worst: WorstCase
-    tariff: Tariff | None
+    def __init__(self) -> None:
+        super().__init__(DEFAULT_DOLLARS)
 
-    async def reserve(self) -> None:
-        with ExitStack() as undo:
-            for budget in self.budgets:
-                await budget.hold(self.worst)
-                undo.callback(budget.release, self.worst, 0, 0)
-            undo.pop_all()
-
-    def settle(self, usage: Usage | None) -> None:
-        if usage is None:
-            dollars, tokens = 0.0, 0
-        elif (billed := billed_tokens(usage)) is None:
-            dollars, tokens = self.worst.dollars or 0, self.worst.tokens
-        else:
-            dollars, tokens = cost_of(usage, self.tariff) or 0, sum(billed)
-        for budget in self.budgets:
-            budget.release(self.worst, dollars, tokens)
+    def covers(self, dollars: float | None, tokens: int) -> bool:
+        return super().covers(dollars or 0, tokens)

@@ -10,11 +10,13 @@ from functools import cached_property
 from typing import Any
 
 from llmlab.backends.dispatcher import Dispatcher
-from llmlab.client.budget import DEFAULT_DOLLARS, DEFAULT_TOKENS, Budget, BudgetMeter, WorstCase
-from llmlab.client.prices import Price, Tariff, cost_of, tariff_for
+from llmlab.client.budget import DEFAULT_TOKENS, Budget, DefaultDollars
+from llmlab.client.meter import Bills, Charge, RequestMeter
+from llmlab.client.prices import FREE, Price, Tariff, cost_of, tariff_for
 from llmlab.client.records import Exchange, record_of, record_of_failure
 from llmlab.errors import InputError, RequestFailed, StoreError
 from llmlab.protocol import Completion, Emit, ModelInfo, Notice, Options, Prompt, Request
+from llmlab.protocol.contradictions import CONTRADICTIONS, contradiction, fewest_in_prompt
 from llmlab.protocol.prompts import check_sendable, prompt_columns
 from llmlab.protocol.rows import Record
 from llmlab.providers import Target, build_request
@@ -33,12 +35,6 @@ class ServerFacts:
     findings: dict[str, Mapping[str, Any]] = field(default_factory=dict)
 
 
-@dataclass(frozen=True)
-class Origin:
-    key: str  # tells this model's stored samples from another's
-    confirmed: bool  # by the server, just now
-
-
 @dataclass(frozen=True, repr=False)
 class Client:
     target: Target
@@ -50,6 +46,7 @@ class Client:
     fallback: str | None = None
     fallback_for: str | None = None  # the preferred model, once `ready` has passed it over
     known: ServerFacts = field(default_factory=ServerFacts)
+    bills: Bills = field(default_factory=Bills)
 
     @property
     def name(self) -> str:
@@ -91,33 +88,22 @@ class Client:
             self.known.models[model] = fitting[0] if fitting else ModelInfo(model)
         return self.known.models[model]
 
-    async def origin(self, emit: Emit) -> Origin:
-        url = self.target.url or ""
-        if url and not self.target.profile.self_hosted:
-            return Origin(url, True)
-        # The same name or URL may be another model than it was yesterday.
-        reported = (await self.model_info(emit, refresh=True)).fingerprint
-        if not (url and self.store):
-            return Origin(url + reported, bool(reported))
-        # A lookup that fails once must not hide the stored samples, which would then be paid for again.
-        key = f"fingerprint of {self.target.model} at {url}"
-        if reported:
-            self.store.add_finding(key, {"fingerprint": reported})
-        return Origin(url + (self.store.finding(key) or {}).get("fingerprint", ""), bool(reported))
-
     def request(self, prompt: Prompt, settings: Settings, options: Options | None = None) -> Request:
         request = build_request(self.target, prompt, settings, options or Options())
         check_sendable("The request", request.body)
         return request
 
-    def meter(self, request: Request) -> BudgetMeter | None:
-        return BudgetMeter(self.budgets, WorstCase.of(request, self.tariff), self.tariff) if self.budgets else None
+    def meter(self, request: Request, *, kept: bool = True) -> RequestMeter:
+        """A reply that is `kept` is waited for when its work is stopped, unless stopping it loses nothing of worth."""
+        is_cheap = self.target.local or (bool(request.body.get("stream")) and self.tariff == FREE)
+        charge = Charge(request, self.budgets, self.tariff, self.bills) if self.budgets else None
+        return RequestMeter(charge, kept and not is_cheap)
 
-    async def send(self, request: Request, emit: Emit) -> Completion:
-        return await self.dispatcher.send(request, emit, self.meter(request))
+    async def send(self, request: Request, emit: Emit, *, kept: bool = True) -> Completion:
+        return await self.dispatcher.send(request, emit, self.meter(request, kept=kept))
 
     def priced(self, request: Request, completion: Completion, started: float) -> Exchange:
-        return Exchange(request, completion, time.perf_counter() - started, cost_of(completion.usage, self.tariff))
+        return Exchange(request, completion, time.perf_counter() - started, cost_of(completion, self.tariff))
 
     async def exchange(self, prompt: Prompt, settings: Settings, options: Options, emit: Emit) -> Exchange:
         """Ask once, with a fresh seed unless one is set. It is logged, and never answered from the store."""
@@ -125,7 +111,7 @@ class Client:
         if settings.seed is None:
             request = request.with_seed(secrets.randbits(31))
         if self.store:
-            self.store.open(emit)  # a bad store is reported before anything is paid for
+            self.store.open(emit, writing=True)  # a bad store is reported before anything is paid for
         asked = prompt_columns(prompt) | {"system": options.system, "sent": request.sent, "dropped": request.dropped}
         started = time.perf_counter()
         try:
@@ -133,7 +119,10 @@ class Client:
         except RequestFailed as error:
             self._log(asked | record_of_failure(request, error), emit)
             raise
-        self._log(asked | record_of(exchange), emit)
+        record = asked | record_of(exchange)
+        self._log(record, emit)
+        for doubt in _doubts(record, exchange.completion):
+            emit(Notice(doubt))
         return exchange
 
     def _log(self, record: Record, emit: Emit) -> None:
@@ -165,10 +154,12 @@ class Client:
 async def ready_together(clients: Sequence[Client], owner: Client, emit: Emit) -> list[Client]:
     """Clients for one piece of work of many requests, each `ready`, and under the owner's store and budget.
 
-    Those that charge, and that nobody gave a budget, share the default one.
+    Those that charge, and that nobody gave a budget, share the default one. Nothing is taken on trust from the bills
+    of earlier work, since a server can change.
     """
-    priced, unpriced = Budget(DEFAULT_DOLLARS), Budget(tokens=DEFAULT_TOKENS)
+    dollars, tokens = DefaultDollars(), Budget(tokens=DEFAULT_TOKENS)
     ready: dict[Dispatcher, Client] = {}
+    bills: dict[tuple[Dispatcher, str], Bills] = {}
     together = []
     for client in clients:
         if client.dispatcher not in ready:
@@ -177,10 +168,20 @@ async def ready_together(clients: Sequence[Client], owner: Client, emit: Emit) -
         # In one order for all, or two requests could each hold what the other waits for.
         budgets = tuple(sorted({*client.budgets, *owner.budgets}, key=id))
         if not budgets and client.target.profile.paid:
-            budgets = (priced if decided.tariff else unpriced,)
+            budgets = (dollars,) if decided.tariff else (dollars, tokens)
         target = replace(client.target, model=decided.target.model)
-        together.append(replace(decided, target=target, budgets=budgets, store=owner.store))
+        own_bills = bills.setdefault((client.dispatcher, repr(target.extra_body)), Bills())
+        together.append(replace(decided, target=target, budgets=budgets, store=owner.store, bills=own_bills))
     return together
+
+
+def _doubts(record: Record, completion: Completion) -> list[str]:
+    """Why a single reply may not be what it seems."""
+    fewest = fewest_in_prompt(record["prompt"], record["prompt_kind"], record["system"])
+    counts = [record.get(name) for name in ("prompt_tokens", "completion_tokens", "reasoning_tokens")]
+    found = contradiction(fewest, record["sent"].get("max_tokens"), completion.text, *counts) or ""
+    doubts = [f"{meaning}." for name, meaning in CONTRADICTIONS.items() if name in found]
+    return [*doubts, "A gateway replayed this reply from its cache."] if completion.replayed else doubts
 
 
 def _ping_seconds() -> float:

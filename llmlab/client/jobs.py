@@ -13,7 +13,9 @@ from concurrent.futures import Future
 from functools import cache
 from typing import Any, Generic, TypeVar
 
-from llmlab.protocol import Emit, Event, ignore
+from llmlab.client.flight import Flight, join
+from llmlab.errors import InputError
+from llmlab.protocol import Emit, Event, Note, Notice, ignore
 
 T = TypeVar("T")
 
@@ -34,7 +36,10 @@ class Job(Generic[T]):
         self._events: queue.SimpleQueue[Event | None] = queue.SimpleQueue()
         self._outcome: Future[T] = Future()
         self._ended = threading.Event()
-        self._loop = _private_loop(os.getpid())
+        self._flight = Flight()
+        self._was_cut = False
+        self._process = os.getpid()
+        self._loop = _private_loop(self._process)
         self._loop.call_soon_threadsafe(self._start, work)
 
     @property
@@ -43,26 +48,51 @@ class Job(Generic[T]):
         return self._ended.is_set()
 
     @property
+    def stopping(self) -> bool:
+        """True from the first `cancel` until the work has ended."""
+        return self._flight.closed and not self.done
+
+    @property
     def cancelled(self) -> bool:
+        """Whether it ended with no result because it was stopped. A reply in flight may still give it one."""
         return self.done and self._task.cancelled()
 
-    def cancel(self) -> None:
-        """Ask the work to stop, without waiting for it."""
-        self._loop.call_soon_threadsafe(lambda: self._task.cancel())
+    def cancel(self, *, at_once: bool = False) -> None:
+        """Start no more requests, and end when the replies in flight are kept. It doesn't wait for that.
 
-    def stop(self) -> None:
-        """Cancel, and wait briefly for the clean-up that keeps finished rows."""
+        A second call, or `at_once=True`, gives those replies up.
+        """
         if not self.done:
-            self.cancel()
-            self._ended.wait(CLEAN_UP_SECONDS)
+            self._require_own_process()
+            at_once, self._flight.closed = at_once or self._flight.closed, True
+            self._loop.call_soon_threadsafe(self._cut if at_once else self._wind_down)
+
+    def stop(self, paint: Emit = ignore, *, at_once: bool = False) -> None:
+        """`cancel`, and wait for the end, giving each event to `paint`. An interrupt meanwhile stops it at once."""
+        if self.done:
+            return
+        try:
+            if not at_once:
+                if not self.stopping:
+                    self.cancel()
+                for event in self:
+                    paint(event)
+        finally:
+            self.cancel(at_once=True)
+            self._ended.wait(CLEAN_UP_SECONDS)  # for the clean-up that keeps finished rows
+
+    def when_done(self, callback: "Callable[[Job[T]], object]") -> None:
+        """Call `callback(job)` once it has ended, in whatever way. Other work waits for it, so it must be quick."""
+        self._outcome.add_done_callback(lambda _: callback(self))
 
     def result(self) -> T:
         while not self._ended.wait(SLICE_SECONDS):
-            pass
+            self._require_own_process()
         return self._outcome.result()
 
     def drain(self, timeout: float = SLICE_SECONDS) -> list[Event]:
         """The events so far, waiting up to `timeout` for the first."""
+        self._require_own_process()
         events = []
         with contextlib.suppress(queue.Empty):
             events.append(self._events.get(block=not self.done, timeout=timeout))
@@ -76,18 +106,37 @@ class Job(Generic[T]):
 
     def __await__(self) -> Generator[Any, None, T]:
         """Cancelling the task that waits cancels the work."""
+        self._require_own_process()
         try:
             return (yield from asyncio.shield(asyncio.wrap_future(self._outcome)).__await__())
         except asyncio.CancelledError:
-            self.cancel()
+            if not self.stopping:
+                self.cancel()
             raise
 
     def _start(self, work: Callable[[Emit], Awaitable[T]]) -> None:
         async def run() -> T:
+            join(self._flight)
             return await work(self._events.put)
 
         self._task = self._loop.create_task(run())
         self._task.add_done_callback(self._finish)
+
+    def _wind_down(self) -> None:
+        if count := self._flight.awaited:
+            awaited = "the reply that is" if count == 1 else f"the {count:,} replies that are"
+            fact = f"Stopping: no new request starts, and {awaited} on the way will be kept."
+            self._events.put(Notice(Note("stopping", fact, fix="Interrupt again to stop at once.")))
+        self._flight.when_landed(self._cut)
+
+    def _cut(self) -> None:
+        if not self._was_cut:  # a second cancellation would break into the clean-up
+            self._was_cut = True
+            self._task.cancel()
+
+    def _require_own_process(self) -> None:
+        if not self.done and self._process != os.getpid():
+            raise InputError("This job runs in the process that this one was forked from. Start another here.")
 
     def _finish(self, task: "asyncio.Task[T]") -> None:
         self._ended.set()
@@ -112,6 +161,9 @@ def wait(job: Job[T], paint: Emit = ignore) -> T:
     try:
         for event in job:
             paint(event)
+    except KeyboardInterrupt:
+        job.stop(paint)
+        raise
     finally:
         job.stop()
     return job.result()

@@ -8,7 +8,8 @@ from numbers import Real
 from typing import TypeVar
 
 from llmlab.errors import InputError
-from llmlab.protocol import Usage
+from llmlab.protocol import Completion
+from llmlab.protocol.contradictions import is_undercount
 from llmlab.providers import Target
 
 Number = TypeVar("Number", int, float)
@@ -55,13 +56,16 @@ def tariff_for(target: Target, own: Price | None) -> Tariff | None:
         return None
 
 
-def cost_of(usage: Usage, tariff: Tariff | None) -> float | None:
+def cost_of(completion: Completion, tariff: Tariff | None) -> float | None:
+    """What the server says it billed, or else the price of the tokens."""
+    if completion.usage.cost is not None:
+        return completion.usage.cost
     if tariff is FREE:
         return 0.0
-    if tariff is None or (billed := billed_tokens(usage)) is None:
+    if tariff is None or (billed := billed_tokens(completion)) is None:
         return None
     prompt, output = billed
-    return tariff(prompt, output, min(usage.cached_tokens or 0, prompt))
+    return tariff(prompt, output, min(completion.usage.cached_tokens or 0, prompt))
 
 
 def total(amounts: Iterable[Number | None]) -> Number | None:
@@ -70,11 +74,15 @@ def total(amounts: Iterable[Number | None]) -> Number | None:
     return None if None in listed else sum(amount for amount in listed if amount is not None)
 
 
-def billed_tokens(usage: Usage) -> tuple[int, int] | None:
-    """Prompt and output tokens, if known. Some servers count reasoning, which is output, in the total alone."""
-    if usage.prompt_tokens is None or usage.completion_tokens is None:
+def billed_tokens(completion: Completion) -> tuple[int, int] | None:
+    """Prompt and output tokens, if they are known and can be true."""
+    usage = completion.usage
+    if not usage.prompt_tokens or usage.completion_tokens is None:
         return None
-    return usage.prompt_tokens, max(usage.completion_tokens, (usage.total_tokens or 0) - usage.prompt_tokens)
+    # Some servers count reasoning, which is output, in the total alone.
+    output = max(usage.completion_tokens, (usage.total_tokens or 0) - usage.prompt_tokens)
+    written = [completion.text, completion.reasoning or "", *(call.arguments for call in completion.tool_calls)]
+    return None if is_undercount(output, " ".join(written)) else (usage.prompt_tokens, output)
 
 
 @lru_cache(maxsize=65_536)

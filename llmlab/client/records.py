@@ -32,6 +32,9 @@ def record_of(exchange: Exchange) -> Record:
         "latency_s": exchange.latency_s,
         "created": time.time(),
         "served_model": completion.model,
+        "reply_id": completion.id,
+        "system_fingerprint": completion.system_fingerprint,
+        "upstream": completion.upstream,
         "stopped_by": completion.stopped_by,
         "reasoning": completion.reasoning,
         "tool_calls": [asdict(call) for call in completion.tool_calls] or None,
@@ -39,8 +42,11 @@ def record_of(exchange: Exchange) -> Record:
         "logprobs": completion.logprobs,
         "logprobs_kind": completion.logprobs_kind,
     }
+    if completion.finish_reason == "content_filter":
+        record |= {"error": "The provider's content filter stopped this reply.", "error_kind": "filtered"}
     return {column: value for column, value in record.items() if value is not None}
 
 
 def record_of_failure(request: Request, error: RequestFailed) -> Record:
-    return {"seed": request.seed, "text": error.partial_text or None, "error": str(error), "created": time.time()}
+    failure = {"error": str(error), "error_kind": error.kind, "created": time.time()}
+    return {"seed": request.seed, "text": error.partial_text or None} | failure

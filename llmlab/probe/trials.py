@@ -12,13 +12,14 @@ from typing import Any, Literal
 from llmlab.backends.failures import FieldRejected
 from llmlab.client.client import Client
 from llmlab.errors import InputError, ProviderUnusable, RequestFailed, TransientFailure
-from llmlab.protocol import Emit, Progress, Request
+from llmlab.protocol import Emit, Progress, Request, ignore
 from llmlab.providers import drop_reason, in_range
 from llmlab.settings import MAX_TOKENS, OFF, PARAMETERS, Settings, sweepable
 from llmlab.settings.catalogue import suggest
 
 Verdict = Literal["honoured", "ignored", "rejected", "inconclusive", "not sent"]
 Outcome = tuple[Verdict, str]
+Check = Callable[["_Trials", str], Awaitable[Outcome]]
 
 SAMPLES = 6
 _OPEN_PROMPT = "Write one surprising sentence about anything at all."
@@ -64,13 +65,19 @@ class _Trials:
 
     async def samples(self, **settings: Any) -> list[str]:
         """Short replies to one open prompt, each with its own seed unless one is given."""
-        settings = {"temperature": self.hot, "max_tokens": 16} | settings
-        return await self._texts([self._request(_OPEN_PROMPT, n + 1, settings) for n in range(SAMPLES)], "")
+        return await self._texts(self.sampled_requests(**settings), "")
 
     async def greedy(self, attempt: str = "", **settings: Any) -> list[str]:
         """A greedy reply to each wordy prompt."""
+        return await self._texts(self.greedy_requests(**settings), attempt)
+
+    def sampled_requests(self, **settings: Any) -> list[Request]:
+        settings = {"temperature": self.hot, "max_tokens": 16} | settings
+        return [self._request(_OPEN_PROMPT, n + 1, settings) for n in range(SAMPLES)]
+
+    def greedy_requests(self, **settings: Any) -> list[Request]:
         settings = {"temperature": 0, "max_tokens": 40} | settings
-        return await self._texts([self._request(prompt, 1, settings) for prompt in _WORDY_PROMPTS], attempt)
+        return [self._request(prompt, 1, settings) for prompt in _WORDY_PROMPTS]
 
     async def accepts(self, **settings: Any) -> bool:
         try:
@@ -99,7 +106,7 @@ class _Trials:
 
     async def _send(self, request: Request) -> str:
         self.sent += 1
-        completion = await self._client.send(request, self._emit)
+        completion = await self._client.send(request, self._emit, kept=False)
         return (completion.reasoning or "") + completion.text
 
 
@@ -119,12 +126,22 @@ async def probe(client: Client, parameters: Sequence[str] | None, emit: Emit) ->
     return findings
 
 
+def most_requests(client: Client, name: str) -> list[Request]:
+    """As many requests, and as large, as the probe of one field sends to a server that answers them all."""
+    trials = _Trials(client, ignore)
+    sampled, greedy = _MOST_SETS[_check_of(name)]
+    return trials.sampled_requests() * sampled + trials.greedy_requests() * greedy
+
+
+def _check_of(name: str) -> Check:
+    return _truncation if name in _COLLAPSING else _CHECKS.get(name, _penalty)
+
+
 async def _examine(trials: _Trials, name: str) -> Outcome:
     if reason := drop_reason(trials.target, name):
         return "not sent", reason
-    check = _truncation if name in _COLLAPSING else _CHECKS.get(name, _penalty)
     try:
-        return await check(trials, name)
+        return await _check_of(name)(trials, name)
     except _Blank:
         return "inconclusive", "some replies were empty, as when hidden reasoning uses up max_tokens"
     except RequestFailed as failure:
@@ -220,11 +237,20 @@ async def _stop(trials: _Trials, name: str) -> Outcome:
     return ("honoured" if before else "inconclusive"), seen
 
 
-_CHECKS: dict[str, Callable[[_Trials, str], Awaitable[Outcome]]] = {
+_CHECKS: dict[str, Check] = {
     "temperature": _temperature,
     "seed": _seed,
     "max_tokens": _max_tokens,
     "stop": _stop,
+}
+# How many sets of sampled replies, and of greedy ones, each check may ask for.
+_MOST_SETS: dict[Check, tuple[int, int]] = {
+    _truncation: (2, 0),
+    _temperature: (3, 0),
+    _seed: (2, 0),
+    _penalty: (0, 4),
+    _max_tokens: (0, 2),
+    _stop: (0, 2),
 }
 
 

@@ -1,10 +1,10 @@
 """What the rest of llmlab needs from whatever answers requests."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Protocol, runtime_checkable
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
-from llmlab.protocol.completion import Completion, Usage
+from llmlab.protocol.completion import Completion
 from llmlab.protocol.events import Emit
 from llmlab.protocol.request import Request
 
@@ -18,9 +18,13 @@ class ModelInfo:
     id: str
     context: int | None = None
     fingerprint: str = ""  # changes when the same name may answer differently; part of the store's key
+    entry: Mapping[str, Any] = field(default_factory=dict, compare=False)  # as a server lists it
 
 
 class Backend(Protocol):
+    timeout: float  # seconds for one attempt
+    headers_digest: str  # of the user's headers that may pick the model, or ""; part of the store's key
+
     async def complete(self, request: Request, emit: Emit) -> Completion:
         """Make one attempt. A streamed request emits Deltas whose texts join to the completion's."""
 
@@ -56,5 +60,5 @@ class Meter(Protocol):
     async def reserve(self) -> None:
         """Set the worst case aside before an attempt, or raise BudgetExceeded."""
 
-    def settle(self, usage: Usage | None) -> None:
-        """End the attempt. None means that nothing was billed; an empty Usage, that the cost is unknown."""
+    def settle(self, billed: Completion | None) -> None:
+        """End the attempt with as much of the reply as is known, or with None if nothing was billed."""

@@ -13,6 +13,7 @@ class Usage:
     total_tokens: int | None = None
     reasoning_tokens: int | None = None  # part of completion_tokens
     cached_tokens: int | None = None  # part of prompt_tokens
+    cost: float | None = None  # US dollars, if the server says what it billed
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,4 +40,7 @@ class Completion:
     logprobs_kind: Literal["raw", "processed", "unknown"] | None = None
     id: str | None = None
     model: str | None = None  # as the server reports it
+    system_fingerprint: str | None = None
+    upstream: str | None = None  # the provider behind a router
+    replayed: bool = False  # a gateway says that it came from its cache
     raw: Any = None  # the server's JSON; for a stream, the list of its chunks

@@ -35,6 +35,7 @@ COLUMNS = {
     "cached": "bool",
     "error": "string",
     "error_kind": "string",  # one of CAUSED_BY_REPLY, or missing where the reply had no part in the error
+    "contradiction": "string",  # which of CONTRADICTIONS the reply's own numbers show
     "sent": "object",  # {setting: value}
     "dropped": "object",  # {setting: reason}
     "prompt_kind": "string",  # "chat", "raw" or "messages"

@@ -12,7 +12,7 @@ APPLICATION_ID = 0x4C4C4D4C  # "LLML"
 
 def _create(database: sqlite3.Connection) -> None:
     for statement in (
-        # A failure has no key, so that it is never reused. Ids are never reused either, since rows point at them.
+        # A passing failure has no key, so it is never reused. Ids are never reused either, since rows point at them.
         "CREATE TABLE samples (id INTEGER PRIMARY KEY AUTOINCREMENT, key BLOB, record TEXT NOT NULL)",
         "CREATE INDEX samples_by_key ON samples (key)",
         "CREATE TABLE runs (id INTEGER PRIMARY KEY AUTOINCREMENT, created REAL, info TEXT, layout TEXT)",
@@ -54,5 +54,21 @@ def _key_rows_by_condition(database: sqlite3.Connection) -> None:
     database.execute("ALTER TABLE runs DROP COLUMN created")
 
 
+def _record_headers_and_redraws(database: sqlite3.Connection) -> None:
+    for statement in (
+        "ALTER TABLE samples ADD COLUMN headers TEXT",  # their digest; null until someone claims a sample of format 1
+        # A sample whose record is `null` hides the older ones under its key, for as long as this run is kept.
+        "ALTER TABLE samples ADD COLUMN withdrawn_by INTEGER",
+        "ALTER TABLE runs ADD COLUMN plan BLOB",  # the same for runs that ask for the same samples
+        "ALTER TABLE runs ADD COLUMN is_fresh INTEGER NOT NULL DEFAULT 0",
+    ):
+        database.execute(statement)
+
+
+def _to_format_2(database: sqlite3.Connection) -> None:
+    _key_rows_by_condition(database)
+    _record_headers_and_redraws(database)
+
+
 # Append only: a file's user_version is the number of these that it has had.
-MIGRATIONS = (_create, _key_rows_by_condition)
+MIGRATIONS = (_create, _to_format_2)

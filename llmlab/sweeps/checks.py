@@ -2,14 +2,12 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from dataclasses import asdict
 from typing import Any
 
 from llmlab.client.client import Client
 from llmlab.client.context import measure
 from llmlab.errors import ContextExceeded, SweepRefused
-from llmlab.probe.trials import probe
-from llmlab.protocol import Emit, Note, Notice, Request
+from llmlab.protocol import Emit, Note, Request
 from llmlab.protocol.notes import listed
 from llmlab.providers import providers_taking
 from llmlab.settings import MAX_TOKENS, PARAMETERS, sweepable
@@ -107,39 +105,6 @@ async def confirm_fit(plan: Plan, emit: Emit) -> list[Note]:
     return notes
 
 
-async def confirm_honoured(
-    client: Client, name: str, origin: str, emit: Emit, *, check: bool, stored_will_do: bool
-) -> list[Note]:
-    """Probe a field that this kind of server may accept and ignore, once per server. Gives notes, or refuses."""
-    if name not in client.target.profile.unverified:
-        return []
-    if not check:
-        return [
-            Note("unchecked", f"Servers of this kind may accept {name} and ignore it, and this one was not checked.")
-        ]
-    key = json.dumps([origin, client.target.profile.name, client.target.model, client.target.extra_body, name])
-    finding = client.known.findings.get(key)
-    if finding is None and stored_will_do and client.store:
-        finding = client.store.finding(key)
-    if finding is None:
-        emit(Notice(f"Checking that this server honours {name}."))
-        finding = client.known.findings[key] = asdict((await probe(client, [name], emit))[0])
-        if client.store:
-            client.store.add_finding(key, finding)
-    evidence = finding["evidence"].rstrip(".")
-    if finding["verdict"] in ("ignored", "rejected"):
-        raise SweepRefused(
-            f"The server {finding['verdict']} {name} when probed through the {client.target.profile.name} profile: "
-            f"{evidence}. Its own profile may know another name for it. {_takers(client, name)} "
-            "check=False sweeps without this probe.",
-            name,
-        )
-    if finding["verdict"] == "inconclusive":
-        fact = f"A probe could not tell whether the server honours {name}."
-        return [Note("inconclusive probe", fact, quote=f"What it saw: {evidence}.")]
-    return []
-
-
 def _first_requests(plan: Plan) -> Iterator[tuple[Condition, Request]]:
     """Settings are sent alike for every prompt, so the first stands for all."""
     return ((condition, plan.unseeded(0, number)) for number, condition in enumerate(plan.conditions))
@@ -157,7 +122,7 @@ def _require_as_labelled(condition: Condition, request: Request, name: str) -> N
         as_labelled = step.sent == value
     if not as_labelled:
         fate = "would not be sent" if step.sent is None else f"would be sent as {step.sent}"
-        advice = _takers(condition.client, name) if step.sent is None else "Leave that value out."
+        advice = takers(condition.client, name) if step.sent is None else "Leave that value out."
         raise SweepRefused(
             f"{name}={condition.label(name)} {fate} to {condition.client.name}: {step.reason.rstrip('.')}. {advice}",
             name,
@@ -192,6 +157,6 @@ def _pair(one: Condition, other: Condition) -> str:
     return " and ".join(str(condition.variant or condition.parameter) for condition in (one, other))
 
 
-def _takers(client: Client, name: str) -> str:
+def takers(client: Client, name: str) -> str:
     others = [provider for provider in providers_taking(name) if provider != client.target.profile.name]
     return f"These providers take it: {', '.join(others)}."

@@ -18,7 +18,7 @@ async def draw(
     design = await decided(design, emit)
     runner = await Runner.prepare(design, emit, fresh=fresh)
     if dry_run:
-        return runner.estimate()
+        return runner.estimate(check=check)
     try:
         await runner.run(emit, check=check)
     finally:

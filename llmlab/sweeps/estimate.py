@@ -1,64 +1,97 @@
 """What a run would send and cost, known before its first request."""
 
 from collections import Counter
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from typing import Self
 
-from llmlab.client.budget import Budget, longest_reply
+from llmlab.client.budget import NOTHING, Budget, Spending
+from llmlab.client.client import Client
 from llmlab.client.context import estimate_tokens
+from llmlab.client.meter import longest_reply
 from llmlab.client.prices import total
-from llmlab.protocol import Note, RowKey
+from llmlab.protocol import Note, Request, RowKey
 from llmlab.sweeps.plan import Plan
+
+OVER_BUDGET = "over budget"
 
 
 @dataclass(frozen=True, repr=False)
 class Estimate:
-    """What `dry_run=True` gives in place of a Run.
+    """What `dry_run=True` gives in place of a Run. Estimates add up, with `+` or `sum`.
 
     Example:
         estimate = lab.sweep("Hi", "temperature", max_tokens=20, dry_run=True)
         estimate.requests, estimate.cost
     """
 
-    rows: int
-    requests: int  # the other rows are in the store
-    prompt_tokens: int  # estimated from the text's length
-    completion_tokens: int  # if every reply runs to its cap
-    cost: float | None  # US dollars for those tokens; None where the price is unknown
+    rows: int = 0
+    requests: int = 0  # for the rows that the store lacks, and for probes
+    prompt_tokens: int = 0  # estimated from the text's length
+    completion_tokens: int = 0  # if every reply runs to its cap
+    cost: float | None = 0.0  # US dollars for those tokens; None where the price is unknown
     notes: tuple[Note, ...] = ()
+    probes: int = 0  # how many of the requests, at most, check that the server honours what is varied
+    needs: dict[Budget, Spending] = field(default_factory=dict, compare=False)  # what it asks of each budget
+
+    @classmethod
+    def of(cls, batches: Iterable[tuple[Client, Request, int]]) -> Self:
+        """For sending each request that many times, with no rows and no notes but on the budget."""
+        requests = prompt_tokens = completion_tokens = 0
+        cost: float | None = 0.0
+        needs: dict[Budget, Spending] = {}
+        for client, request, count in batches:
+            prompt, completion = estimate_tokens(request.body), longest_reply(request)
+            dollars = count * client.tariff(prompt, completion, 0) if client.tariff else None
+            requests += count
+            prompt_tokens += count * prompt
+            completion_tokens += count * completion
+            cost = total([cost, dollars])
+            for budget in client.budgets:
+                needs[budget] = needs.get(budget, NOTHING) + Spending(count * (prompt + completion), dollars)
+        return cls(0, requests, prompt_tokens, completion_tokens, cost, _shortfalls(needs), 0, needs)
 
     @property
     def headline(self) -> str:
         cost = "The price is unknown" if self.cost is None else f"Up to about {_dollars(self.cost)}"
+        probes = f" ({self.probes:,} of them to check the server)" if self.probes else ""
         return (
-            f"{self.requests:,} requests for {self.rows:,} rows: about {self.prompt_tokens:,} prompt tokens and "
-            f"at most {self.completion_tokens:,} completion tokens. {'No charge' if self.cost == 0 else cost}."
+            f"{self.requests:,} requests{probes} for {self.rows:,} rows: about {self.prompt_tokens:,} prompt tokens "
+            f"and at most {self.completion_tokens:,} completion tokens. {'No charge' if self.cost == 0 else cost}."
         )
+
+    def __add__(self, other: "Estimate") -> "Estimate":
+        if not isinstance(other, Estimate):
+            return NotImplemented
+        needs = self.needs | {budget: self.needs.get(budget, NOTHING) + need for budget, need in other.needs.items()}
+        notes = dict.fromkeys(note for note in (*self.notes, *other.notes) if note.kind != OVER_BUDGET)
+        counts = ("rows", "requests", "prompt_tokens", "completion_tokens", "probes")
+        return Estimate(
+            **{name: getattr(self, name) + getattr(other, name) for name in counts},
+            cost=total([self.cost, other.cost]),
+            notes=(*notes, *_shortfalls(needs)),
+            needs=needs,
+        )
+
+    def __radd__(self, other: int) -> "Estimate":
+        return self if other == 0 else NotImplemented  # where `sum` starts
 
     def __repr__(self) -> str:
         return "\n".join([self.headline, *self.notes])
 
 
-def estimate(plan: Plan, pending: Collection[RowKey], notes: Collection[Note]) -> Estimate:
-    prompt_tokens = completion_tokens = 0
-    cost: float | None = 0.0
-    needs: dict[Budget, tuple[float | None, int]] = {}
-    for (prompt_number, condition), count in Counter(row[:2] for row in pending).items():
-        client, request = plan.conditions[condition].client, plan.unseeded(prompt_number, condition)
-        prompt, completion = estimate_tokens(request.body), longest_reply(request)
-        dollars = count * client.tariff(prompt, completion, 0) if client.tariff else None
-        prompt_tokens += count * prompt
-        completion_tokens += count * completion
-        cost = total([cost, dollars])
-        for budget in client.budgets:
-            so_far, tokens = needs.get(budget, (0, 0))
-            needs[budget] = total([so_far, dollars]), tokens + count * (prompt + completion)
-    short = [
-        Note("over budget", f"That could be more than is left of {budget}.")
-        for budget, need in needs.items()
-        if not budget.covers(*need)
-    ]
-    return Estimate(plan.size, len(pending), prompt_tokens, completion_tokens, cost, (*notes, *short))
+def estimate(
+    plan: Plan, pending: Iterable[RowKey], probes: list[tuple[Client, Request]], notes: Iterable[Note]
+) -> Estimate:
+    cells = Counter(row[:2] for row in pending).items()
+    sampling = Estimate.of((plan.conditions[cell[1]].client, plan.unseeded(*cell), count) for cell, count in cells)
+    probing = Estimate.of((client, request, 1) for client, request in probes)
+    return replace(sampling, rows=plan.size, notes=tuple(notes)) + replace(probing, probes=len(probes))
+
+
+def _shortfalls(needs: dict[Budget, Spending]) -> tuple[Note, ...]:
+    short = (budget for budget, need in needs.items() if not budget.covers(need.dollars, need.tokens))
+    return tuple(Note(OVER_BUDGET, f"That could be more than is left of {budget}.") for budget in short)
 
 
 def _dollars(amount: float) -> str:

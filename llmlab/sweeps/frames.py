@@ -10,6 +10,7 @@ import pandas as pd
 
 from llmlab.files.plain_columns import DtypeName, as_json, dtype_name, plain_values, typed_column
 from llmlab.protocol import COLUMNS, RowKey, RunInfo
+from llmlab.protocol.contradictions import contradictions
 from llmlab.protocol.rows import Record, free_name
 from llmlab.store.store import Store
 
@@ -99,7 +100,8 @@ def _typed(records: Sequence[Record], names: Sequence[str], known: Mapping[Any, 
         # Through object, so that a large seed beside a missing one never passes through a float.
         column = pd.Series(cells, index=pd.RangeIndex(len(records)), dtype=object)
         columns[name] = _times(column) if name == "created" else column.astype(pd.api.types.pandas_dtype(COLUMNS[name]))
-    return pd.DataFrame(columns)
+    frame = pd.DataFrame(columns)
+    return frame.assign(contradiction=contradictions(frame))
 
 
 def _times(seconds: "pd.Series[Any]") -> "pd.Series[Any]":

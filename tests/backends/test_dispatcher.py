@@ -13,11 +13,7 @@ from llmlab.providers import Target, build_request, get_profile
 from tests.stub import chunk, sse
 
 NO = {"error": {"message": "no"}}
-
-
-@pytest.fixture(autouse=True)
-def short_backoff(monkeypatch):
-    monkeypatch.setattr(retry, "FIRST_WAIT_S", 0.001)
+pytestmark = pytest.mark.usefixtures("short_backoff")
 
 
 def lab_at(stub, **options):
@@ -36,8 +32,8 @@ class Ledger:
     async def reserve(self):
         self.entries.append("reserved")
 
-    def settle(self, usage):
-        self.entries.append(usage)
+    def settle(self, billed):
+        self.entries.append(billed and billed.usage)
 
 
 def test_a_wait_follows_the_hint_and_is_announced(stub):

@@ -246,7 +246,7 @@ def test_a_sweep_can_be_stopped_while_it_is_looking_up_its_samples(lab, stub, mo
 
 def test_samples_are_found_across_batches_of_keys(lab, monkeypatch):
     first = lab.sweep("a", "temperature", [0, 1], samples=4).frame
-    monkeypatch.setattr("llmlab.sweeps.runner.KEYS_AT_ONCE", 3)
+    monkeypatch.setattr("llmlab.sweeps.shelf.KEYS_AT_ONCE", 3)
     again = lab.sweep("a", "temperature", [0, 1], samples=4).frame
     assert again.cached.all()
     assert again.text.equals(first.text)

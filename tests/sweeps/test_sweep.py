@@ -156,13 +156,14 @@ def test_a_spent_quota_stops_the_sweep_and_keeps_its_rows(stub):
     assert lab.open_run(lab.last_run.info.id).frame.equals(lab.last_run.frame)
 
 
-def test_a_reply_on_its_way_when_the_sweep_stops_is_kept(stub):
+def test_a_reply_on_its_way_when_the_sweep_stops_is_kept(stub, monkeypatch):
     async def reply(body):
-        await asyncio.sleep(0.2 * body["temperature"])
+        await asyncio.sleep(0.4 * body["temperature"])
         return "late" if body["temperature"] else (401, {"error": {"message": "revoked"}})
 
     stub.reply = reply
-    lab = lab_at(stub, concurrency=2)
+    monkeypatch.setattr("llmlab.sweeps.runner.GRACE_SECONDS", 0)
+    lab = lab_at(stub, "vllm", concurrency=2)
     with pytest.raises(ProviderUnusable):
         lab.sweep("a", "temperature", [1, 0], samples=50)
     assert (len(stub.bodies), list(lab.last_run.frame.text)) == (2, ["late"])

@@ -97,6 +97,7 @@ def test_stop_keeps_finished_rows_and_running_again_sends_only_the_rest(stub):
     tab = fill(Lab("vllm/m", base_url=stub.url, concurrency=1).panel().sweep, samples="25")
     tab.run_button.click()
     until(lambda: len(stub.bodies) == 3 and "of 50 samples" in tab.activity.status.value)
+    tab.activity.stop_button.click()  # this one waits for the reply in flight
     assert "2 of 50 rows" in press(tab.activity.stop_button, tab)
     assert (len(stub.bodies), list(tab.run.frame["text"])) == (3, ["done", "done"])
     stub.reply = lambda _: "later"

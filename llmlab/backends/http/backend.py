@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import ssl
-import time
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from typing import Any, TypeVar
@@ -18,7 +17,7 @@ from llmlab.backends.http.credentials import Credentials
 from llmlab.backends.http.listing import read_models
 from llmlab.backends.http.refusals import refusal
 from llmlab.backends.http.replies import Reader, error_in
-from llmlab.backends.http.transport import STALE_WITHIN_S, Transport, pieces_of, text_of
+from llmlab.backends.http.transport import Transport, pieces_of, text_of
 from llmlab.errors import InputError, LabError, ProviderUnusable, RequestFailed, TransientFailure
 from llmlab.protocol import Completion, Emit, ModelInfo, Notice, Request
 from llmlab.providers import Target
@@ -47,7 +46,8 @@ class HttpBackend:
             )
         self._target = target
         self._credentials = Credentials(target, api_key, headers)
-        self._timeout = _timeout(timeout)
+        self.headers_digest = self._credentials.headers_digest
+        self.timeout = _timeout(timeout)
         self._transport = Transport(target.url)
         self._has_answered = False
         self._told_of_logprobs = False
@@ -59,7 +59,7 @@ class HttpBackend:
                 str(request.url), request.body, lambda response: self._read_reply(response, request.body, reader, emit)
             )
         except RequestFailed as failure:
-            failure.partial_text = str(reader.text)
+            failure.partial_text = failure.partial_text or str(reader.text)
             failure.maybe_billed = failure.maybe_billed or reader.has_choice
             raise
         if request.body.get("logprobs") and completion.text and not (completion.logprobs or self._told_of_logprobs):
@@ -79,10 +79,10 @@ class HttpBackend:
     async def _exchange(
         self, url: str, body: Mapping[str, Any] | None, read: Callable[[httpx.Response], Awaitable[T]]
     ) -> T:
-        response, started = None, time.monotonic()
+        response = None
         try:
             # httpx's own timeouts restart with every byte, so a trickle would outlast them.
-            async with asyncio.timeout(self._timeout):
+            async with asyncio.timeout(self.timeout):
                 response = await self._transport.open(url, body, self._credentials.headers())
                 self._has_answered = True
                 try:
@@ -94,7 +94,7 @@ class HttpBackend:
         except LabError as error:
             failure = error
         except (httpx.HTTPError, aiohttp.ClientError, OSError, *_UNEXPECTED_SHAPE) as error:
-            failure = self._translated(error, response, time.monotonic() - started)
+            failure = self._translated(error, response)
         # Raised out here and unchained: the errors of aiohttp and httpx hold the request's headers.
         failure.__context__ = None
         raise failure
@@ -119,7 +119,7 @@ class HttpBackend:
             take(data := json.loads(content), whole=True)
             if not reader.has_choice:
                 raise ValueError("it has no choices")
-            return reader.completion(data)
+            return reader.completion(data, response.headers.raw)
 
         chunks: list[Any] = []
         bounded = httpx.Response(200, headers=_EVENT_STREAM, content=_events(response), default_encoding="utf-8-sig")
@@ -140,19 +140,19 @@ class HttpBackend:
             raise TransientFailure(
                 f"{self._target.profile.name}'s stream ended before the reply was finished.", maybe_billed=True
             )
-        return reader.completion(chunks)
+        return reader.completion(chunks, response.headers.raw)
 
     def _refusal(self, response: httpx.Response, body: Mapping[str, Any] | None, data: object) -> RequestFailed:
         return refusal(self._target, self._credentials, body or {}, response.status_code, response.headers, data)
 
-    def _translated(self, error: Exception, response: httpx.Response | None, elapsed: float) -> RequestFailed:
+    def _translated(self, error: Exception, response: httpx.Response | None) -> RequestFailed:
         """Drops, refusals and TLS failures all arrive as ConnectError, and their causes tell them apart."""
         url, cause = self._target.url, error.__cause__
         detail = "" if isinstance(cause or error, aiohttp.ClientResponseError) else str(error)[:2000]
         detail = self._credentials.scrub(detail)[:200] or type(error).__name__
         if isinstance(error, TimeoutError):
-            return (TimedOut if response is None else RequestFailed)(
-                f"{url} didn't finish within {self._timeout:g} s. Raise timeout= or {TIMEOUT_VARIABLE}, "
+            return TimedOut(
+                f"{url} didn't finish within {self.timeout:g} s. Raise timeout= or {TIMEOUT_VARIABLE}, "
                 "or lower max_tokens or concurrency.",
                 maybe_billed=True,
             )
@@ -168,7 +168,7 @@ class HttpBackend:
             return kind(f"Can't reach {url}: {detail}. Is the server running, and is base_url right?")
         if isinstance(error, httpx.TransportError):
             if response is None:
-                return NoAnswer(f"{url} closed the connection without a reply.", maybe_billed=elapsed > STALE_WITHIN_S)
+                return NoAnswer(f"{url} closed the connection without a reply.", maybe_billed=True)
             return TransientFailure(f"The connection to {url} broke during the reply.", maybe_billed=True)
         if response is None or "html" in response.headers.get("content-type", ""):
             return ProviderUnusable(f"{url} doesn't answer like an OpenAI-style API. Check base_url: most end in /v1.")

@@ -6,6 +6,7 @@ import re
 from collections.abc import Mapping
 from urllib.parse import quote
 
+from llmlab.backends.identity import headers_digest
 from llmlab.errors import InputError, ProviderUnusable
 from llmlab.providers import Target
 
@@ -25,6 +26,7 @@ class Credentials:
         self._headers = {
             name.lower(): _header_value(f"The header {name}", value) for name, value in (headers or {}).items()
         }
+        self.headers_digest = headers_digest(self._headers, target.url or "")
 
     def headers(self) -> dict[str, str]:
         """Read anew for each request, so that setting the variable after an error is enough."""

@@ -9,6 +9,7 @@ from typing import Any
 from llmlab.backends.failures import FieldRejected, NoAnswer
 from llmlab.backends.http.credentials import Credentials
 from llmlab.backends.http.hints import retry_after
+from llmlab.backends.http.pieces import Text
 from llmlab.errors import ContextExceeded, ProviderUnusable, RateLimited, RequestFailed, TransientFailure
 from llmlab.providers import Target
 
@@ -25,10 +26,24 @@ _NO_MODEL = re.compile(
     r"|\bmodel\b\W+\S{0,200} ?(does not exist|not found)",
     re.IGNORECASE,
 )
-# These are about one prompt or one draw, and the next may pass.
-_THIS_SAMPLE = re.compile(
-    r"content_filter|content_policy|data_inspection|flagged|moderation|invalid_prompt|failed_generation", re.IGNORECASE
+# The server rejects what the model wrote: at Groq, Gemini, Ollama and llama.cpp.
+_INVALID = re.compile(
+    r"json_validate_failed|tool_use_failed|output_parse_failed|malformed_function_call|error parsing tool call"
+    r"|failed to parse input at pos",
+    re.IGNORECASE,
 )
+_FILTER_CODE = re.compile(r"content_?(filter|policy)|data_?inspection|invalid_prompt|policy_?violation", re.IGNORECASE)
+_FILTER_WORDS = re.compile(
+    r"content (management )?(filter|policy)|flagged|moderation|guardrail|prompt injection|prohibited_content"
+    r"|request blocked|\b(prompt|input|content|response|output)( was)? blocked",
+    re.IGNORECASE,
+)
+# These words make it a complaint about the account, the set-up or the filter itself, and not about this prompt.
+_NOT_THIS_PROMPT = re.compile(
+    r"\b(account|api.key|unknown|unrecognized|unsupported|not found|unavailable|timed out|extra_forbidden)\b",
+    re.IGNORECASE,
+)
+_OF_THE_OUTPUT = re.compile(r"output|completion|response blocked|generated", re.IGNORECASE)
 _RATE = re.compile(r"rate[ _]limit|limit_requests|limit_burst_rate|insufficient_quota", re.IGNORECASE)
 _SETTING_OF = {"top_logprobs": "logprobs", "max_completion_tokens": "max_tokens"}
 
@@ -39,6 +54,7 @@ class _Complaint:
     codes: list[str]  # its `code` and `type`
     param: str | None
     whole: str
+    failed_generation: str | None = None
 
 
 def refusal(
@@ -61,14 +77,16 @@ def refusal(
     said = f"{target.profile.name} answered {status or 'with an error'}: {words}."
     should_retry = headers.get("x-should-retry")
 
+    # First, since these may quote the prompt or the reply, in which any words can stand.
+    if kind := _caused_by_reply(complaint, status):
+        wrote = kind == "invalid" or inside or bool(_OF_THE_OUTPUT.search(complaint.message))
+        return RequestFailed(said, partial_text=complaint.failed_generation or "", maybe_billed=wrote, kind=kind)
     if status == 402 or any(code.endswith(target.profile.quota_codes) for code in complaint.codes):
         return ProviderUnusable(f"{said} The account's quota or credit is spent. Top it up, or use another provider.")
     if status == 413 or (status == 429 and "request too large" in complaint.whole.lower()):
         return RequestFailed(f"{said} The request is too large ever to pass. Shorten the prompt, or lower max_tokens.")
     if status != 429 and _CONTEXT.search(complaint.whole):
         return ContextExceeded(f"{said} The prompt and the reply must fit together: shorten it, or lower max_tokens.")
-    if status in (0, 400, 403) and _THIS_SAMPLE.search(complaint.whole):
-        return RequestFailed(said, maybe_billed="failed_generation" in complaint.whole)
     if should_retry != "true":
         if status in (401, 403, 407) or (status < 429 and _BAD_KEY.search(complaint.whole)):
             return ProviderUnusable(f"{said} {credentials.advice}")
@@ -82,9 +100,22 @@ def refusal(
             return _rejected(target, body, field, said)
         if should_retry == "false" or (400 <= status < 500 and status not in (408, 409, 429)):
             return (ProviderUnusable if status == 429 else RequestFailed)(said, maybe_billed=status >= 500)
-    kind = RateLimited if status == 429 else NoAnswer if status in (502, 503, 504) else TransientFailure
+    failure = RateLimited if status == 429 else NoAnswer if status in (502, 503, 504) else TransientFailure
     hint = retry_after(headers, complaint.whole, rate_limited=status == 429)
-    return kind(said, retry_after=hint, maybe_billed=status in (0, 504))
+    return failure(said, retry_after=hint, maybe_billed=status in (0, 504))
+
+
+def _caused_by_reply(complaint: _Complaint, status: int) -> str | None:
+    """The `kind` of an error that is this sample's outcome, which asking again must not be allowed to improve."""
+    if status in (401, 402, 404, 407, 429):
+        return None
+    told = " ".join([*complaint.codes, complaint.message])
+    if complaint.failed_generation is not None or _INVALID.search(told):
+        return "invalid"
+    if _NOT_THIS_PROMPT.search(complaint.message):
+        return None
+    # A filter that is down also fails with its name in the message.
+    return "filtered" if _FILTER_CODE.search(told) or (status < 500 and _FILTER_WORDS.search(told)) else None
 
 
 def _read(data: object) -> _Complaint:
@@ -101,8 +132,12 @@ def _read(data: object) -> _Complaint:
     param = error.get("param")
     if located := re.search(r"""loc["']: ?[\[(]["']body["'], ?["'](\w+)""", text[:_READ_CHARACTERS]):  # pydantic
         param = located[1]
-    codes = [str(error[key]) for key in ("code", "type") if error.get(key) is not None]
-    return _Complaint(text[:_READ_CHARACTERS], codes, param if isinstance(param, str) else None, whole)
+    labels = [error.get("code"), error.get("type"), upstream.get("error_type") if isinstance(upstream, dict) else None]
+    codes = [str(label) for label in labels if label is not None]
+    written = error.get("failed_generation")
+    if written is not None:
+        written = Text().add(written if isinstance(written, str) else json.dumps(written), last=True)
+    return _Complaint(text[:_READ_CHARACTERS], codes, param if isinstance(param, str) else None, whole, written)
 
 
 def _named_field(complaint: _Complaint, body: Mapping[str, Any]) -> str | None:

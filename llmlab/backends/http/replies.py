@@ -1,6 +1,8 @@
 """Reads a reply. An unstreamed one is a stream of one chunk, so the two can't disagree."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any, Literal
 
 from llmlab.backends.http.pieces import Logprobs, Text, ToolCalls
@@ -11,7 +13,11 @@ StoppedBy = Literal["end", "stop string", "unknown"]
 
 _STOPS: dict[object, StoppedBy] = {"end_turn": "end", "eos": "end", "eos_token": "end", "stop_sequence": "stop string"}
 _FINISH_REASONS = {"model_length": "length", "max_tokens": "length", "function_call": "tool_calls"}
-_FAILED = ("error", "abort")
+_FINISH_REASONS |= dict.fromkeys(("safety", "recitation", "prohibited_content"), "content_filter")  # Gemini
+_FAILED = ("error", "abort", "malformed_function_call")
+_SELF_DESCRIPTION = {"model": "model", "system_fingerprint": "system_fingerprint", "provider": "upstream"}
+_CACHE_STATUS = (b"cf-aig-cache-status", b"x-openrouter-cache-status", b"x-portkey-cache-status")
+_COST_HEADER = b"x-litellm-response-cost"
 
 
 def error_in(data: object) -> object:
@@ -25,8 +31,10 @@ def error_in(data: object) -> object:
     if message := (data.get("x_groq") or {}).get("error"):
         return {"error": message}
     for choice in data.get("choices") or ():
-        if choice.get("error") or choice.get("finish_reason") in _FAILED:
-            return {"error": choice.get("error") or f"the reply ended with finish_reason {choice['finish_reason']!r}"}
+        if choice.get("error"):
+            return {"error": choice["error"]}
+        if str(reason := choice.get("finish_reason")).lower() in _FAILED:
+            return {"error": f"the reply ended with finish_reason {choice.get('native_finish_reason') or reason!r}"}
     return None
 
 
@@ -44,11 +52,13 @@ class Reader:
         self._usage = Usage()
         self._stopped_by: StoppedBy | None = None
         self._id: str | None = None
-        self._model: str | None = None
+        self._described: dict[str, Any] = {}
 
     def read(self, chunk: dict[str, Any], *, whole: bool = False) -> Delta:
-        self._id = self._id or _string(chunk.get("id"))
-        self._model = _string(chunk.get("model")) or self._model
+        self._id = self._id or _name(chunk.get("id"))
+        for key, field in _SELF_DESCRIPTION.items():
+            if name := _name(chunk.get(key)):
+                self._described[field] = name
         if usage := chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage"):
             self._usage = _usage(usage) or self._usage
         if not chunk.get("choices"):
@@ -74,7 +84,12 @@ class Reader:
         answer, thought = self._tags.split(answer, last=last)
         return Delta(self.text.add(answer, last=last), self._reasoning.add(reasoning + thought, last=last), chunk)
 
-    def completion(self, raw: object) -> Completion:
+    def completion(self, raw: object, headers: Iterable[tuple[bytes, bytes]] = ()) -> Completion:
+        told = {name.lower(): value for name, value in headers}
+        usage = self._usage
+        # LiteLLM says 0 for a model whose price it lacks.
+        if usage.cost is None and (cost := _dollars(told.get(_COST_HEADER))):
+            usage = replace(usage, cost=cost)
         calls = self._calls.finished(cut_off=self.finish_reason == "length")
         # A call that was asked for by name ends in "stop" at OpenAI.
         reason = "tool_calls" if calls and self.finish_reason == "stop" else self.finish_reason
@@ -83,7 +98,7 @@ class Reader:
         return Completion(
             text=str(self.text),
             finish_reason=reason,
-            usage=self._usage,
+            usage=usage,
             stopped_by=self._stopped_by if reason == "stop" else None,
             reasoning=str(self._reasoning) if str(self._reasoning).strip() else None,
             tool_calls=calls,
@@ -93,8 +108,9 @@ class Reader:
             alternatives=[top[:wanted] for top in seen.alternatives] if wanted and any(seen.alternatives) else None,
             logprobs_kind=self._logprobs_kind if seen.chosen else None,
             id=self._id,
-            model=self._model,
+            replayed=any(b"HIT" in told[name].upper() for name in _CACHE_STATUS if name in told),
             raw=raw,
+            **self._described,
         )
 
     def _finish(self, reason: str, choice: dict[str, Any]) -> None:
@@ -136,19 +152,44 @@ def _usage(usage: dict[str, Any]) -> Usage | None:
     prompt = _count(usage.get("prompt_tokens", usage.get("input_tokens")))
     completion = _count(usage.get("completion_tokens", usage.get("output_tokens")))
     total = _count(usage.get("total_tokens"))
+    cost = _cost(usage)
     if not (prompt or completion or total):  # no request has zero tokens, so the server doesn't count
-        return None
+        return Usage(cost=cost) if cost else None
     if not total and prompt is not None and completion is not None:
         total = prompt + completion
     reasoning = _count((usage.get("completion_tokens_details") or {}).get("reasoning_tokens"))
     cached = _count((usage.get("prompt_tokens_details") or {}).get("cached_tokens"))
-    return Usage(prompt, completion, total, reasoning, cached)
+    return Usage(prompt, completion, total, reasoning, cached, cost)
+
+
+def _cost(usage: dict[str, Any]) -> float | None:
+    """OpenRouter's. With the user's own key for the upstream, `cost` is only the router's fee."""
+    cost = _dollars(usage.get("cost"))
+    if cost is None or not usage.get("is_byok"):
+        return cost
+    upstream = _dollars((usage.get("cost_details") or {}).get("upstream_inference_cost"))
+    return None if upstream is None else cost + upstream
+
+
+def _dollars(value: Any) -> float | None:
+    if value is None or isinstance(value, bool):
+        return None
+    try:
+        amount = float(value)
+    except (TypeError, ValueError, OverflowError):
+        return None
+    return amount if 0 <= amount < math.inf else None
 
 
 def _count(value: object) -> int | None:
     if isinstance(value, str) and value.isdecimal():
         value = int(value)
     return int(value) if isinstance(value, int | float) and 0 <= value < 2**53 else None
+
+
+def _name(value: object) -> str | None:
+    """Text that is fit for a column, which half a character is not."""
+    return value.encode(errors="replace").decode() if isinstance(value, str) and value else None
 
 
 def _string(value: object) -> str | None:

@@ -1,24 +1,22 @@
 """Connections to one server: httpx's requests and responses, on aiohttp's pool."""
 
 import asyncio
+import ipaddress
 import json
-import time
 import urllib.request
 from collections.abc import AsyncIterator, Mapping
 from functools import cache, cached_property
 from typing import Any
 
-import aiohttp
 import httpx
 from httpx_aiohttp import AiohttpTransport
 
 from llmlab.errors import InputError, RequestFailed
 
 MAX_REPLY_BYTES = 64_000_000
-STALE_WITHIN_S = 1.0  # a connection that the server had already closed fails at once
 _STARTS_PER_TURN = 8
 _EXTENSIONS = {"timeout": {"connect": 10}}
-_HEADERS = {"content-type": "application/json", "accept": "*/*", "user-agent": "llmlab"}
+_HEADERS = {"content-type": "application/json", "accept": "*/*", "user-agent": "llmlab", "cache-control": "no-cache"}
 
 
 class Transport:
@@ -29,7 +27,7 @@ class Transport:
         self._starting = asyncio.Semaphore(_STARTS_PER_TURN)
 
     async def open(self, url: str, body: Mapping[str, Any] | None, headers: dict[str, str]) -> httpx.Response:
-        """POST the body, or GET without one. The caller reads the response and closes it."""
+        """POST the body, or GET without one, once. The caller reads the response and closes it."""
         # Hundreds that start in one turn of the loop all wait for the last to be prepared, and return as a convoy.
         async with self._starting:
             await asyncio.sleep(0)
@@ -40,14 +38,7 @@ class Transport:
             )
         except (TypeError, ValueError, httpx.InvalidURL) as error:
             raise InputError(f"The request can't be sent: {error}") from None
-        pool, started = self._pool, time.monotonic()
-        try:
-            return await pool.handle_async_request(request)
-        except httpx.ConnectError as error:
-            refused = isinstance(error.__cause__, aiohttp.ClientConnectorError)
-            if refused or time.monotonic() - started > STALE_WITHIN_S:
-                raise
-        return await pool.handle_async_request(request)
+        return await self._pool.handle_async_request(request)
 
     async def close(self) -> None:
         if pool := vars(self).pop("_pool", None):
@@ -83,9 +74,19 @@ async def text_of(response: httpx.Response) -> str:
 def _proxy_for(url: httpx.URL) -> httpx.Proxy | None:
     proxies = urllib.request.getproxies()
     address = proxies.get(url.scheme) or proxies.get("all")
-    if not address or urllib.request.proxy_bypass(url.netloc.decode("ascii")):
+    if not address or _is_this_machine(url.host) or urllib.request.proxy_bypass(url.netloc.decode("ascii")):
         return None
     return httpx.Proxy(address if "://" in address else f"http://{address}")
+
+
+def _is_this_machine(host: str) -> bool:
+    """A proxy would see the key in clear, and could only reach its own machine under such a name."""
+    try:
+        address = ipaddress.ip_address(host)
+    except ValueError:
+        return host.rstrip(".").rpartition(".")[2] == "localhost"
+    address = getattr(address, "ipv4_mapped", None) or address
+    return address.is_loopback or address.is_unspecified
 
 
 @cache

@@ -1,6 +1,8 @@
 """The Backend interface over a model in this process. Nothing heavy is imported or loaded until it is first asked."""
 
 import asyncio
+import math
+import os
 import threading
 from collections.abc import Sequence
 from concurrent.futures import Future
@@ -19,9 +21,14 @@ if TYPE_CHECKING:
 
 SAMPLER_VERSION = 1  # raise it when one seed and body would give another reply, so that stored rows aren't reused
 
+_loaded_by: set[int] = set()  # the id of the process that has loaded a model, which a forked child inherits
+
 
 class LocalBackend:
     """`model` is a Hugging Face name or a folder; with the transformers engine, also a model that is in memory."""
+
+    timeout = math.inf
+    headers_digest = ""
 
     def __init__(
         self,
@@ -96,7 +103,13 @@ class LocalBackend:
         return self._reader.model
 
     async def _ready(self, emit: Emit) -> "BodyReader":
+        if _loaded_by and os.getpid() not in _loaded_by:
+            raise ModelError(
+                "A local model can't run in a process that was forked after one was loaded, since its threads "
+                "stay with the parent. Start workers with multiprocessing.get_context('spawn'), or use threads."
+            )
         if self._reader is None:
+            _loaded_by.add(os.getpid())
             self._progress = emit  # whoever started the download may have stopped watching
             if self._loading is None or (self._loading.done() and self._loading.exception()):
                 self._loading = Future()

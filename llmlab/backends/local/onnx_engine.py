@@ -4,7 +4,6 @@ import math
 import mmap
 import os
 import shutil
-import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -19,6 +18,7 @@ from llmlab.backends.local.checkpoint import Checkpoint, check_memory
 from llmlab.errors import ModelError
 from llmlab.protocol import Emit, Notice
 from llmlab.sampling import Scores
+from llmlab.writing import DRAFT_PREFIX, drafting_folder
 
 GRAPH_VERSION = 1  # raise it with any change to graph.py, so that cached graphs are rebuilt
 MAX_THREADS = 8  # a small model's matrices don't split any finer with profit
@@ -150,13 +150,10 @@ def cached_graph(checkpoint: Checkpoint, emit: Emit) -> Path:
             if not graph.exists():
                 emit(Notice("Preparing the model for this machine. This happens once."))
                 # Whoever holds the lock is the only builder, so anything half-made was left by a killed one.
-                for leftover in [*root.glob("building-*"), graph.parent]:
+                for leftover in [*root.glob(f"{DRAFT_PREFIX}*"), graph.parent]:
                     shutil.rmtree(leftover, ignore_errors=True)
-                with tempfile.TemporaryDirectory(prefix="building-", dir=root) as scratch:
-                    draft = Path(scratch) / "graph"
-                    draft.mkdir()
+                with drafting_folder(graph.parent) as draft:
                     write_graph(model, weights, draft / graph.name)
-                    draft.rename(graph.parent)
     except OSError as error:
         raise ModelError(f"Can't prepare the model in {root} ({error}). Set LLMLAB_CACHE to another folder.") from None
     return graph

@@ -8,6 +8,7 @@ import threading
 import traceback
 from contextlib import contextmanager
 
+import httpx
 import pytest
 from aiohttp import web
 
@@ -16,6 +17,7 @@ from llmlab.backends.failures import FieldRejected, NoAnswer, TimedOut
 from llmlab.backends.http import HttpBackend
 from llmlab.backends.http.hints import retry_after
 from llmlab.backends.http.listing import read_models
+from llmlab.backends.http.transport import _proxy_for
 from llmlab.errors import (
     ContextExceeded,
     InputError,
@@ -25,7 +27,7 @@ from llmlab.errors import (
     RequestFailed,
     TransientFailure,
 )
-from llmlab.protocol import Options, ignore
+from llmlab.protocol import ModelInfo, Options, ignore
 from llmlab.providers import Target, build_request, get_profile
 from tests.stub import Stub, Wire, chunk, sse
 
@@ -240,14 +242,10 @@ def test_a_kept_alive_connection_that_the_server_closed_does_not_fail_the_next_r
         connection.sendall(b"HTTP/1.1 200 OK\r\nContent-Length: %d\r\n\r\n%s" % (len(body), body))
         read_request(connection)  # and hang up on it
 
-    async def twice(target):
-        backend, request = HttpBackend(target), build_request(target, "Hi", Settings())
-        texts = [(await backend.complete(request, ignore)).text for _ in range(2)]
-        await backend.close()
-        return texts
-
     with bare_server(answer_once) as url:
-        assert asyncio.run(twice(Target(get_profile("http"), "m", url))) == ["ok", "ok"]
+        lab = Lab("openai/m", base_url=url, api_key="k", store=False)
+        lab.client.known.models["m"] = ModelInfo("m")  # this server lists none
+        assert [lab.ask("Hi").text for _ in range(2)] == ["ok", "ok"]
 
 
 @pytest.mark.parametrize(
@@ -311,13 +309,41 @@ def test_what_cannot_be_a_header_is_refused_without_being_repeated(stub, given):
     assert stub.requests == []
 
 
-def test_the_proxy_variables_are_followed(stub, monkeypatch):
+@pytest.fixture
+def proxy(monkeypatch):
     for name in ("no_proxy", "NO_PROXY"):
         monkeypatch.delenv(name, raising=False)
-    with Stub() as proxy:
-        monkeypatch.setenv("http_proxy", proxy.url.removesuffix("/v1"))
-        Lab("http/m", base_url=stub.url, store=False).ask("Hi")
-    assert (len(proxy.bodies), stub.requests) == (1, [])
+    with Stub() as server:
+        for name in ("http_proxy", "HTTP_PROXY", "https_proxy", "all_proxy"):
+            monkeypatch.setenv(name, server.url.removesuffix("/v1"))
+        yield server
+
+
+def test_the_proxy_variables_are_followed(proxy):
+    Lab("http/m", base_url="http://llm.invalid/v1", store=False).ask("Hi")
+    assert [request.headers["Host"] for request in proxy.requests if request.body] == ["llm.invalid"]
+
+
+@pytest.mark.parametrize("host", ["127.0.0.1", "localhost", "LOCALHOST"])
+def test_a_request_to_this_machine_and_its_key_never_go_to_a_proxy(stub, proxy, monkeypatch, host):
+    monkeypatch.setenv("VLLM_API_KEY", KEY)
+    Lab("vllm/m", base_url=stub.url.replace("127.0.0.1", host), store=False).ask("Hi")
+    assert stub.requests[-1].headers["Authorization"] == f"Bearer {KEY}"
+    assert proxy.requests == []
+
+
+@pytest.mark.parametrize(
+    ("host", "is_direct"),
+    [
+        *[
+            (host, True)
+            for host in ("127.8.9.1", "[::1]", "[::ffff:127.0.0.1]", "0.0.0.0", "localhost.", "a.localhost")
+        ],
+        *[(host, False) for host in ("localhost.invalid", "127.0.0.1.invalid", "notlocalhost", "192.0.2.1")],
+    ],
+)
+def test_which_hosts_are_this_machine(proxy, host, is_direct):
+    assert (_proxy_for(httpx.URL(f"http://{host}:8000/v1")) is None) == is_direct
 
 
 NOW = {"date": "Sat, 02 Jan 2027 08:00:00 GMT"}
