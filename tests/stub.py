@@ -26,7 +26,6 @@ from dataclasses import dataclass
 import pytest
 from aiohttp import web
 
-
 HANG_UP = object()
 
 

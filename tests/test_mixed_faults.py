@@ -92,7 +92,7 @@ class Story:
 def play(stub, store, seed, processes):
     chance, server, budgets, cut_short = random.Random(seed), Server(stub, seed), {}, set()
     swap, is_listed = chance.randrange(1, 8), chance.random() < 0.5
-    for server.run in range(1, 100):  # noqa: B020
+    for server.run in range(1, 100):
         if server.run == swap:
             server.model = "B"
         listing = [{"id": "m", "root": server.model if is_listed else "alias", "pricing": server.run}]

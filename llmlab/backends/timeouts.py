@@ -36,6 +36,8 @@ class Traffic:
         self._latest = Attempt(ignore)
         self._front = 0  # the last to leave of those that were answered
         self._front_took = math.inf
+        self._overtaken = 0  # the last to time out after a later one was answered
+        self._stretch = self._longest_stretch = 0  # of those in a row
 
     def send(self, attempt: Attempt) -> None:
         attempt.number = self._latest.number + 1
@@ -51,7 +53,13 @@ class Traffic:
         halfway = (attempt.sent_at + time.monotonic()) / 2
         if attempt.has_text:  # a stream shows whether it began in time and went on
             return attempt.first_text_at < halfway < attempt.last_text_at
+        if self._front_took > halfway - attempt.sent_at:  # the server is slow for all
+            return False
         # A queue or a dead server holds up whatever is sent later, too.
-        was_overtaken = self._front > attempt.number
+        if attempt.number < self._front:
+            self._stretch = self._stretch + 1 if self._overtaken == attempt.number - 1 else 1
+            self._overtaken, self._longest_stretch = attempt.number, max(self._longest_stretch, self._stretch)
+            return True
         had_the_server = self._front == attempt.number - 1 and attempt.followed_at > halfway
-        return self._front_took < halfway - attempt.sent_at and (was_overtaken or had_the_server)
+        # Nothing can overtake a run's last requests, so they are taken to be like as many in a row before them.
+        return had_the_server or self._latest.number - self._front <= self._longest_stretch

@@ -67,16 +67,18 @@ class Job(Generic[T]):
             at_once, self._flight.closed = at_once or self._flight.closed, True
             self._loop.call_soon_threadsafe(self._cut if at_once else self._wind_down)
 
-    def stop(self, paint: Emit = ignore, *, at_once: bool = False) -> None:
-        """`cancel`, and wait for the end, giving each event to `paint`. An interrupt meanwhile stops it at once."""
+    def stop(self, paint: Emit | None = None, *, at_once: bool = False) -> None:
+        """`cancel`, and wait for the end, giving its events to any `paint`. An interrupt meanwhile stops it at once."""
         if self.done:
             return
         try:
             if not at_once:
                 if not self.stopping:
                     self.cancel()
-                for event in self:
-                    paint(event)
+                if paint:
+                    for event in self:
+                        paint(event)
+                self._await_end()
         finally:
             self.cancel(at_once=True)
             self._ended.wait(CLEAN_UP_SECONDS)  # for the clean-up that keeps finished rows
@@ -86,8 +88,7 @@ class Job(Generic[T]):
         self._outcome.add_done_callback(lambda _: callback(self))
 
     def result(self) -> T:
-        while not self._ended.wait(SLICE_SECONDS):
-            self._require_own_process()
+        self._await_end()
         return self._outcome.result()
 
     def drain(self, timeout: float = SLICE_SECONDS) -> list[Event]:
@@ -121,6 +122,10 @@ class Job(Generic[T]):
 
         self._task = self._loop.create_task(run())
         self._task.add_done_callback(self._finish)
+
+    def _await_end(self) -> None:
+        while not self._ended.wait(SLICE_SECONDS):
+            self._require_own_process()
 
     def _wind_down(self) -> None:
         if count := self._flight.awaited:

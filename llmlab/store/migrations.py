@@ -60,6 +60,7 @@ def _record_headers_and_redraws(database: sqlite3.Connection) -> None:
         # A sample whose record is `null` hides the older ones under its key, for as long as this run is kept.
         "ALTER TABLE samples ADD COLUMN withdrawn_by INTEGER",
         "ALTER TABLE runs ADD COLUMN plan BLOB",  # the same for runs that ask for the same samples
+        "CREATE INDEX runs_by_plan ON runs (plan)",
         "ALTER TABLE runs ADD COLUMN is_fresh INTEGER NOT NULL DEFAULT 0",
     ):
         database.execute(statement)

@@ -94,12 +94,15 @@ class Store:
             database.executemany(insert, ((*key, run) for key in keys))
             database.execute("UPDATE runs SET is_fresh = 1 WHERE id = ?", (run,))
 
-    def add_sample(self, run: int, row: RowKey, key: Key | None, record: Record) -> None:
+    def add_samples(self, run: int, samples: Iterable[tuple[RowKey, Key | None, Record]]) -> None:
         """One with no key is never found again."""
+        insert = "INSERT INTO samples (key, headers, record) VALUES (?, ?, ?)"
         with self._transaction(writing=True) as database:
-            values = (*(key or (None, None)), json.dumps(record))
-            sample = database.execute("INSERT INTO samples (key, headers, record) VALUES (?, ?, ?)", values).lastrowid
-            database.execute("INSERT INTO run_rows VALUES (?, ?, ?, ?, ?, 0)", (run, *row, sample))
+            links = [
+                (run, *row, database.execute(insert, (*(key or (None, None)), json.dumps(record))).lastrowid)
+                for row, key, record in samples
+            ]
+            database.executemany("INSERT INTO run_rows VALUES (?, ?, ?, ?, ?, 0)", links)
 
     def remove_row(self, run: int, row: RowKey) -> None:
         """Its sample is no longer found either."""

@@ -30,23 +30,24 @@ class Lane:
         self._timeouts: dict[RowKey, Record] = {}  # not their replies' fault unless the server turns out to be alive
         self._health = Health(needs_first_reply=bool(client.budgets), is_watched=not client.target.local)
         self._on_trial = asyncio.Lock()
+        self._will_save = False
 
     async def run(self, flight: Flight) -> None:
         """Whatever goes wrong is given to `fail`."""
         join(flight)
         try:
-            try:
+            await self._drain()
+            flight.check_open()
+            while self._disguises.has_another and (row := self._replays.take_undecided()):
+                self._redraw(row, self._disguises.stage)
                 await self._drain()
                 flight.check_open()
-                while self._disguises.has_another and (row := self._replays.take_undecided()):
-                    self._redraw(row, self._disguises.stage)
-                    await self._drain()
-                    flight.check_open()
-                self._keep_timeouts("timeout")
-            finally:
-                self._keep_timeouts(None)
+            self._keep_timeouts("timeout")
         except Exception as error:
             self._fail(error)
+        finally:
+            self._keep_timeouts(None)
+            self._save()
 
     async def _drain(self) -> None:
         workers = [self._work() for _ in range(min(len(self._queue), self._dispatcher.concurrency))]
@@ -97,42 +98,51 @@ class Lane:
             if error.kind == "timeout":
                 self._timeouts[row] = record | {TIMEOUT: self._dispatcher.backend.timeout}
             else:
-                self._shelf.keep(row, record)
+                self._keep(row, record)
             return error if self._health.failed(row, error) else None
         else:
             self._health.answered(row)
-            self._take(row, record_of(client.priced(request, completion, meter.sent_at)), completion.replayed, stage)
-            if self._timeouts:
-                self._keep_timeouts("timeout")
+            if completion.replayed:
+                self._redraw(row, stage)
+            else:
+                self._take(row, record_of(client.priced(request, completion, meter.sent_at)), stage)
+            self._keep_timeouts("timeout")
         return None
 
-    def _take(self, row: RowKey, record: Record, is_replay: bool, stage: int) -> None:
+    def _take(self, row: RowKey, record: Record, stage: int) -> None:
+        self._keep(row, record)
         self._replays.see(row, record)
-        replayed = self._replays.take_confirmed()
-        if is_replay or row in replayed:
-            self._redraw(row, stage)
-        else:
-            self._shelf.keep(row, record)
-        for earlier in replayed:
-            if earlier != row:
-                self._redraw(earlier, 0)
+        for replayed in self._replays.take_confirmed():
+            self._redraw(replayed, stage if replayed == row else 0)
 
     def _redraw(self, row: RowKey, stage: int) -> None:
         """Ask again in the next disguise, since the one at that stage brought no new reply."""
         self._shelf.take_back(row)
         if not self._disguises.move_past(stage):
-            self._shelf.keep(row, record_of_failure(self._plan.request(row), RequestFailed(REPLAYED)))
+            self._keep(row, record_of_failure(self._plan.request(row), RequestFailed(REPLAYED)))
             return
         self._queue.appendleft(row)
         if field := self._disguises.field:
-            self._emit(
-                Notice(f"The server repeats replies, as a cache does, so each request now has its own {field!r}.")
-            )
+            self._emit(Notice(f"Replies repeat as if from a cache, so each request now has a {field!r} of its own."))
 
     def _keep_timeouts(self, kind: str | None) -> None:
         while self._timeouts:
             row, record = self._timeouts.popitem()
-            self._shelf.keep(row, record | {"error_kind": kind})
+            self._keep(row, record | {"error_kind": kind})
+
+    def _keep(self, row: RowKey, record: Record) -> None:
+        self._shelf.keep(row, record)
+        # Replies that arrive together share one commit, which still comes before the next request leaves.
+        if not self._will_save:
+            self._will_save = True
+            asyncio.get_running_loop().call_soon(self._save)
+
+    def _save(self) -> None:
+        self._will_save = False
+        try:
+            self._shelf.save()
+        except Exception as error:
+            self._fail(error)
 
     def _emit_whole(self, event: Event) -> None:
         # With stream=True, the pieces of many replies at once would be a jumble.

@@ -10,6 +10,7 @@ from llmlab.backends.failures import Unresponsive
 from llmlab.client.client import Client, ready_together
 from llmlab.client.flight import Flight, current_flight
 from llmlab.client.origin import Origin, origin_of
+from llmlab.errors import BudgetExceeded
 from llmlab.protocol import Emit, Note, Notice, Progress
 from llmlab.sweeps.checks import confirm_fit, notes_before, refuse_if_meaningless, refuse_twins
 from llmlab.sweeps.estimate import Estimate, estimate
@@ -68,7 +69,7 @@ class Runner:
         if self._pending and (store := self.plan.design.base.client.store):
             store.open(emit, writing=True)
         said: list[str] = [*self.info.notes]
-        if any(client.target.profile.paid for client in self._waiting_clients()):
+        if any(client.target.profile.paid for client in self._clients_to_ask(check)):
             expected = self.estimate(check=check)
             said = [expected.headline, *expected.notes]
         for note in said:
@@ -81,8 +82,9 @@ class Runner:
         self.started = True
         await self._send_pending(emit)
 
-    def _waiting_clients(self) -> list[Client]:
-        return [self.plan.client(rows[0]) for rows in self._pending.values()]
+    def _clients_to_ask(self, check: bool) -> list[Client]:
+        probed = [client for client, _ in self._probes.requests()] if check else []
+        return [*probed, *(self.plan.client(rows[0]) for rows in self._pending.values())]
 
     async def _send_pending(self, emit: Emit) -> None:
         flight, failures = Flight(current_flight()), list[Exception]()
@@ -92,7 +94,9 @@ class Runner:
             flight.closed = True
 
         def is_worth_waiting() -> bool:
-            return not failures or (flight.awaited > 0 and not isinstance(failures[0], Unresponsive))
+            if not failures or isinstance(failures[0], BudgetExceeded):
+                return True
+            return flight.awaited > 0 and not isinstance(failures[0], Unresponsive)
 
         # A lane for each server, so that a slow one holds up no other.
         lanes = [Lane(self.plan, self._shelf, rows, emit, fail) for rows in self._pending.values()]

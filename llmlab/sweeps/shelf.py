@@ -36,6 +36,7 @@ class Shelf:
         self._replaced: list[Key] | None = None  # what a fresh run is to replace, until it has begun to
         self._resumes_fresh = False
         self._run: int | None = None
+        self._unsaved: list[tuple[RowKey, Key | None, Record]] = []
 
     @classmethod
     async def stocked(cls, plan: Plan, origins: list[Origin], *, fresh: bool) -> Self:
@@ -76,18 +77,24 @@ class Shelf:
         return self._run
 
     def keep(self, row: RowKey, record: Record) -> None:
+        """It is in the store after the next `save`."""
         self.records[row] = record
-        if not (self._store and self._run):
+        if self._run:
+            self._unsaved.append((row, self._keys[row] if is_finished(record) else None, record))
+
+    def save(self) -> None:
+        samples, self._unsaved = self._unsaved, []
+        if not (self._store and self._run and samples):
             return
-        finished = is_finished(record)
         # Not before the first sample, so that a fresh run that draws nothing leaves the old ones in use.
-        if finished and self._replaced is not None:
+        if self._replaced is not None and any(key for _, key, _ in samples):
             self._store.start_afresh(self._run, self._replaced)
             self._replaced = None
-        self._store.add_sample(self._run, row, self._keys[row] if finished else None, record)
+        self._store.add_samples(self._run, samples)
 
     def take_back(self, row: RowKey) -> None:
         if self.records.pop(row, None) and self._store and self._run:
+            self.save()
             self._store.remove_row(self._run, row)
 
     async def _look_up(self) -> None:
@@ -101,7 +108,7 @@ class Shelf:
             self._keys |= batch
             total += sum(int.from_bytes(key) for key, _ in batch.values())  # a sum, which the order doesn't change
             await asyncio.sleep(0)  # a large plan takes seconds, during which an interrupt must get through
-        self._digest = f"{total:x} {sorted(headers)}".encode()
+        self._digest = f"{total:x} {sorted(set(headers))}".encode()
 
     def _choose(self, *, fresh: bool) -> None:
         """Which of the samples that were found to use."""

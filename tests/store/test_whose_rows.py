@@ -82,7 +82,7 @@ def test_only_what_identifies_a_model_counts_in_its_listing(stub, change, reques
 def test_a_failed_look_up_never_costs_a_request_whenever_it_comes(stub, seed):
     failures = [lambda: DOWN, lambda: {"data": []}, lambda: {"unlike": "any listing"}]
     listings = [failures[seed], *random.Random(seed).choices([*failures, [ENTRY]], k=3), [ENTRY], failures[0]]
-    for stub.models in listings:  # noqa: B020
+    for stub.models in listings:
         sent(stub)
     assert len(stub.bodies) == 4
     stub.models = [ENTRY | {"root": "org/other"}]

@@ -128,6 +128,12 @@ def test_a_reply_that_runs_past_the_timeout_stands_until_it_is_given_longer(stub
     assert len(stub.bodies) == 14
 
 
+def test_so_do_the_last_rows_of_a_run_whose_high_values_all_ramble(stub):
+    stub.reply = lambda body: asyncio.sleep(600 if body["temperature"] > 0.5 else 0, "ok")
+    frame = Lab("vllm/m", base_url=stub.url, timeout=0.5).sweep("a", "temperature", [0, 1, 1.5, 2], samples=4).frame
+    assert list(frame.error_kind.fillna("")) == [""] * 4 + ["timeout"] * 12
+
+
 @pytest.mark.parametrize("seconds", [0.06, 0.15])
 def test_a_request_that_only_waited_in_a_queue_is_not_blamed(stub, seconds):
     slot = asyncio.Lock()

@@ -8,6 +8,8 @@ import pytest
 from llmlab import Lab
 from tests.stub import reply_of
 
+HEADERS = ["X-OpenRouter-Cache-Status", "cf-aig-cache-status"]
+
 
 class Gateway:
     """Draws once for each body, less the fields that it is `blind_to`."""
@@ -22,7 +24,8 @@ class Gateway:
             return (400, {"error": {"message": f"property '{refused[0]}' is unsupported"}})
         key = json.dumps({name: body[name] for name in body if name not in self._blind_to}, sort_keys=True)
         if key in self.drawn and self._header:
-            return (200, self.drawn[key] | {"id": f"hit-{next(self._hits)}"}, {self._header: "HIT"})
+            own_id = {"id": f"hit-{next(self._hits)}"} if "OpenRouter" in self._header else {}
+            return (200, self.drawn[key] | own_id, {self._header: "HIT"})
         return self.drawn.setdefault(key, reply_of(f"draw{len(self.drawn)}", id=f"id-{len(self.drawn)}"))
 
 
@@ -33,7 +36,7 @@ def sweep(stub, values=(0.5, 1), provider="endpoint", concurrency=16, **keywords
 
 @pytest.mark.parametrize(("values", "concurrency"), [([0.5, 1], 16), ([1], 16), ([0, 1], 1)])
 @pytest.mark.parametrize(
-    "kind", [{}, {"blind_to": ["user"]}, {"refuses": ["user"]}, {"header": "X-OpenRouter-Cache-Status"}], ids=str
+    "kind", [{}, {"blind_to": ["user"]}, {"refuses": ["user"]}, *({"header": header} for header in HEADERS)], ids=str
 )
 def test_each_row_gets_a_draw_of_its_own(stub, kind, values, concurrency):
     gateway = Gateway(stub, **kind)

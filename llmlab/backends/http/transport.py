@@ -15,6 +15,7 @@ from llmlab.errors import InputError, RequestFailed
 
 MAX_REPLY_BYTES = 64_000_000
 _STARTS_PER_TURN = 8
+_ENCODER = json.JSONEncoder(allow_nan=False)
 _EXTENSIONS = {"timeout": {"connect": 10}}
 _HEADERS = {"content-type": "application/json", "accept": "*/*", "user-agent": "llmlab", "cache-control": "no-cache"}
 
@@ -32,7 +33,7 @@ class Transport:
         async with self._starting:
             await asyncio.sleep(0)
         try:
-            method, content = ("GET", None) if body is None else ("POST", json.dumps(body, allow_nan=False).encode())
+            method, content = ("GET", None) if body is None else ("POST", _ENCODER.encode(body).encode())
             request = httpx.Request(
                 method, _parsed(url), headers=_HEADERS | headers, content=content, extensions=_EXTENSIONS
             )
