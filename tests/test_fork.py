@@ -47,6 +47,7 @@ print(sweep("after"), sweep("child"), len(lab.runs()))
     assert "Budget was made in another process" in budget
 
 
+@pytest.mark.slow
 def test_a_local_model_and_a_parents_job_say_why_they_cannot():
     code = """
 lab = Lab(store=False)

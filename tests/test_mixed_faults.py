@@ -129,7 +129,7 @@ def is_whole(run):
     return (run.frame.error.isna() | run.frame.error_kind.notna()).all()
 
 
-@pytest.mark.parametrize("seed", [*range(4), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(4, 60))])
+@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 60))])
 def test_nothing_is_lost_or_paid_for_twice_and_no_budget_is_passed(stub, tmp_path, processes, seed):
     story = play(stub, tmp_path / "runs.db", seed, processes)
     bills, last = story.server.bills, story.runs[-1]

@@ -27,6 +27,7 @@ for write in [*writes, lambda: copy_lessons(".")]:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="needs a limit on the size of files")
 def test_a_full_disk_leaves_the_earlier_files_and_no_other(stub, tmp_path):
     folder = tmp_path / "out"

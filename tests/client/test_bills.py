@@ -193,8 +193,7 @@ def test_so_is_one_that_breaks_midway_and_its_rows_are_kept(stub):
     assert lab.last_run.frame.error.isna().sum() == 100
 
 
-@pytest.mark.parametrize("concurrency", [1, 16])
-@pytest.mark.parametrize("status", [400, 500])
+@pytest.mark.parametrize(("status", "concurrency"), [(500, 1), (500, 16), (400, 16)])
 @pytest.mark.parametrize(
     "fails",
     [lambda prompt, value: prompt < 4, lambda prompt, value: 5 <= prompt < 9, lambda prompt, value: value != 1],

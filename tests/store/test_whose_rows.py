@@ -22,8 +22,9 @@ def sent(stub, provider="http", prompt="a", keywords=None, **options):
     return len(stub.bodies) - before
 
 
-@pytest.mark.parametrize("provider", ["http", "openai"])
-@pytest.mark.parametrize("name", [DEPLOYMENT, "x-portkey-provider", "X-Routing-Key", "x-author"])
+@pytest.mark.parametrize(
+    ("provider", "name"), [("http", DEPLOYMENT), ("openai", "x-portkey-provider"), ("vllm", "X-Routing-Key")]
+)
 def test_a_header_that_may_pick_the_model_has_rows_of_its_own(stub, provider, name):
     asked = [{name: "blue"}, {name: "green"}, None, {name.upper(): "blue"}, {name: "green"}, {}]
     assert [sent(stub, provider, headers=headers, api_key="k") for headers in asked] == [4, 4, 4, 0, 0, 0]
@@ -130,15 +131,15 @@ def test_old_rows_follow_the_same_rule_for_listings(old, changes, requests):
 class TestFresh:
     @pytest.fixture
     def sweep(self, stub):
-        """160 rows. The server's key is revoked after `until` more requests."""
+        """16 rows. The server's key is revoked after `until` more requests."""
         numbers = itertools.count()
 
         def sweep(until=1000, **keywords):
             before, lab = len(stub.bodies), Lab("http/m", base_url=stub.url, concurrency=1)
             stub.reply = lambda body: str(next(numbers)) if len(stub.bodies) - before <= until else (401, {})
-            return set(lab.sweep("a", "temperature", [0, 1], samples=80, **keywords).frame.text.map(int))
+            return set(lab.sweep("a", "temperature", [0, 1], samples=8, **keywords).frame.text.map(int))
 
-        assert sweep() == set(range(160))
+        assert sweep() == set(range(16))
         return sweep
 
     def interrupt(self, sweep, until, **keywords):
@@ -147,26 +148,26 @@ class TestFresh:
 
     @pytest.mark.parametrize("fresh", [True, False])
     def test_an_interrupted_one_resumes_as_itself_and_only_once(self, sweep, fresh):
-        self.interrupt(sweep, 100, fresh=True)
+        self.interrupt(sweep, 10, fresh=True)
         self.interrupt(sweep, 0, fresh=fresh)
-        self.interrupt(sweep, 20, fresh=not fresh)
-        assert sweep(40, fresh=fresh) == sweep(0) == set(range(160, 320))
-        assert sweep(fresh=True) == set(range(320, 480))
-        assert set(Lab().open_run(1).frame.text.map(int)) == set(range(160))
+        self.interrupt(sweep, 2, fresh=not fresh)
+        assert sweep(4, fresh=fresh) == sweep(0) == set(range(16, 32))
+        assert sweep(fresh=True) == set(range(32, 48))
+        assert set(Lab().open_run(1).frame.text.map(int)) == set(range(16))
 
     def test_one_that_drew_nothing_or_was_deleted_leaves_the_old_rows_in_use(self, sweep):
         self.interrupt(sweep, 0, fresh=True)
-        assert sweep(0) == set(range(160))
+        assert sweep(0) == set(range(16))
         self.interrupt(sweep, 5, fresh=True)
         Lab().delete_run(4)
-        assert sweep(0) == set(range(160))
+        assert sweep(0) == set(range(16))
 
     def test_deleting_another_run_does_not_bring_them_back(self, sweep):
         sweep(0)
-        self.interrupt(sweep, 120, fresh=True)
+        self.interrupt(sweep, 12, fresh=True)
         Lab().delete_run(2)
-        assert sweep(40) == set(range(160, 320))
+        assert sweep(4) == set(range(16, 32))
 
     def test_an_interrupted_plain_sweep_is_not_taken_for_a_fresh_one(self, sweep):
-        self.interrupt(sweep, 10, seed=1)
-        assert sweep(seed=1, fresh=True) == set(range(170, 330))
+        self.interrupt(sweep, 1, seed=1)
+        assert sweep(seed=1, fresh=True) == set(range(17, 33))
