@@ -33,10 +33,11 @@ class Transport:
         async with self._starting:
             await asyncio.sleep(0)
         try:
-            method, content = ("GET", None) if body is None else ("POST", _ENCODER.encode(body).encode())
-            request = httpx.Request(
-                method, _parsed(url), headers=_HEADERS | headers, content=content, extensions=_EXTENSIONS
-            )
+            method, content = ("GET", b"") if body is None else ("POST", _ENCODER.encode(body).encode())
+            # Given a stream, httpx leaves Host and Content-Length to aiohttp, which works them out anyway.
+            stream, headers = httpx.ByteStream(content), _HEADERS | headers
+            request = httpx.Request(method, _parsed(url), headers=headers, stream=stream, extensions=_EXTENSIONS)
+            request.read()
         except (TypeError, ValueError, httpx.InvalidURL) as error:
             raise InputError(f"The request can't be sent: {error}") from None
         return await self._pool.handle_async_request(request)

@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import itertools
+import json
 import socketserver
 import threading
 import traceback
@@ -270,6 +271,14 @@ def test_keys_and_headers_reach_the_server_and_nothing_else(stub, tmp_path):
     shown = [repr(lab), repr(lab.client.dispatcher), request.curl(), request.trace.to_csv(), run.frame.to_csv()]
     shown += [path.read_bytes().decode("latin-1") for path in tmp_path.glob("runs.db*")]
     assert not any(secret in text for secret in (KEY, "team-secret-77") for text in shown)
+
+
+def test_a_request_names_its_host_and_its_length(stub):
+    Lab("http/m", base_url=stub.url, store=False).ask("月")
+    listing, asking = (request.headers for request in stub.requests)
+    assert listing["Host"] == asking["Host"] == stub.url.split("/")[2]
+    assert int(asking["Content-Length"]) == len(json.dumps(stub.bodies[0]))
+    assert not any("Transfer-Encoding" in headers for headers in (listing, asking))
 
 
 def test_a_providers_key_does_not_follow_base_url_or_a_redirect(stub, monkeypatch):
