@@ -20,7 +20,7 @@ from llmlab.analysis.samples import FEWEST_PROMPTS
 
 # Prompts, samples, and what the interval is about.
 SHAPES = [
-    *((prompts, samples, "samples") for prompts in (1, 3, 10, 30) for samples in (4, 8, 32)),
+    *((prompts, samples, "samples") for prompts in (1, 3, 10) for samples in (4, 8, 32)),
     *((prompts, samples, "prompts") for prompts, samples in ((FEWEST_PROMPTS, 4), (40, 8), (100, 4))),
 ]
 # Whether every prompt behaves the same, and the chance that a sample keeps its shared draw at a value.
@@ -169,7 +169,7 @@ def main():
     table = pd.DataFrame(lines).T.rename_axis(["world", "prompts", "samples", "over"])
     print(table.round(3).to_string(), flush=True)
 
-    shapes = [(1, 8, "samples"), (1, 32, "samples"), (10, 8, "samples"), (40, 4, "prompts")]
+    shapes = [(1, 8, "samples"), (1, 32, "samples"), (10, 4, "samples"), (20, 4, "prompts")]
     lines = {
         (name, *shape): {
             f"{n}{suffix}": winners(name, shape, n, given.sweeps, method)

@@ -1,6 +1,5 @@
 """The front door."""
 
-from llmlab.client.running import running, start
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
@@ -16,6 +15,7 @@ from llmlab.client.connection import OwnProfile, connect
 from llmlab.client.jobs import Job
 from llmlab.client.keywords import read_call, takes_settings
 from llmlab.client.prices import Price
+from llmlab.client.running import running, start
 from llmlab.errors import InputError, StoreError
 from llmlab.protocol import Emit, Prompt
 from llmlab.settings import PARAMETERS, Settings, sweepable
@@ -383,7 +383,7 @@ class Lab:
         self._store.delete_asks()
 
     def stop(self) -> None:
-        """End all that this Lab has started, once its replies in flight are kept: `lab.stop()`. Again gives those up."""
+        """End all that this Lab has started, as `Job.cancel` does: `lab.stop()`."""
         for work in running():
             if work.owner is self:
                 work.job.cancel()
@@ -447,7 +447,9 @@ class Lab:
         base, client_for = base_condition(self.client, self.settings, held), cache(self._client_for)
         conditions = [base] if by is None else variants_of(by, self.settings, held, client_for)
         design = Design(PromptTable(prompts), base, conditions, samples, name, numeric_factor(by))
-        return design, partial(draw, keep=partial(setattr, self, "last_run"), fresh=fresh, dry_run=dry_run, within=within, check=check)
+        return design, partial(
+            draw, keep=partial(setattr, self, "last_run"), fresh=fresh, dry_run=dry_run, within=within, check=check
+        )
 
     def _client_for(self, model: Any) -> Client:
         if isinstance(model, Lab):

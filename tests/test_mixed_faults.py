@@ -155,3 +155,6 @@ def test_nothing_is_lost_or_paid_for_twice_and_no_budget_is_passed(stub, tmp_pat
     for run in story.runs:
         answered = run.frame[run.frame.error.isna()]
         assert list(answered.system_fingerprint) == [f"fp_{text[0]}" for text in answered.text]
+        # Only the model decides this score, so any winner would be a change of model.
+        if len(answered):
+            assert not run.score(new=lambda row: row.text[0] == "B").best("new").headline.startswith("Use")

@@ -12,10 +12,12 @@ from llmlab.analysis.intervals import combined
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.words import Flags
 from llmlab.protocol import Note
+from llmlab.protocol.contradictions import CONTRADICTIONS
 from llmlab.protocol.notes import counted
 from llmlab.protocol.rows import CAUSED_BY_REPLY
 from llmlab.tools.tools import forces_a_call
 
+_BRIEFLY = {"prompt cut": "with a cut prompt", "over max_tokens": "over max_tokens", "uncounted": "miscounted"}
 _TELLING_WORDS = 20  # shorter replies share few words by chance
 
 
@@ -97,6 +99,9 @@ def _replies(samples: Samples) -> Iterator[Note]:
     if (filtered := samples.answered & samples.frame["finish_reason"].isin(["content_filter"]).to_numpy()).any():
         fact = f"Stopped by the provider's content filter: {where(samples, filtered)}."
         yield Note("filtered", fact, brief=f"{filtered.sum():,} filtered")
+    for key, meaning in CONTRADICTIONS.items():
+        if (flagged := samples.contradicted(key)).any():
+            yield Note(key, f"{meaning}: {where(samples, flagged)}.", brief=f"{flagged.sum():,} {_BRIEFLY[key]}")
     words = pd.Series(samples.corpus.lengths[samples.has_text]).groupby(samples.group[samples.has_text]).mean()
     if samples.info.samples > 1 and words.max() > max(2 * words.min(), _TELLING_WORDS):
         fact = (

@@ -12,6 +12,7 @@ from llmlab.errors import InputError
 from llmlab.protocol import RunInfo
 from llmlab.settings.catalogue import greedy_settings
 
+_COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 FEWEST_PROMPTS = 20  # to speak of other prompts like them
 
 
@@ -100,7 +101,12 @@ class Samples:
         if column not in self.frame:
             return np.full(len(self), np.nan)
         numbers = self.frame[column].to_numpy(float, na_value=np.nan)
+        if column in _COUNTS:
+            numbers = np.where(self.contradicted("uncounted"), np.nan, numbers)
         return np.where((self.answered | (column in self.info.scorings)) & np.isfinite(numbers), numbers, np.nan)
+
+    def contradicted(self, key: str) -> Flags:
+        return self.frame["contradiction"].str.contains(key, regex=False).to_numpy(bool, na_value=False)
 
     def count(self, flags: Flags) -> Ints:
         """How many rows of each group are flagged."""

@@ -13,6 +13,7 @@ from llmlab.client.client import Client
 from llmlab.client.flight import current_flight
 from llmlab.client.jobs import Job
 from llmlab.client.keywords import require_known
+from llmlab.client.running import start
 from llmlab.errors import InputError
 from llmlab.protocol import Emit, Message, ToolCall
 from llmlab.protocol.history import check_messages
@@ -194,7 +195,7 @@ class Chat:
             self.failed_turn = None
             return Reply(exchange, ready)
 
-        self._job = Job(work)
+        self._job = start(f"a turn of a chat with {client.name}", self, work)
         return self._job
 
     def _refuse_while_busy(self) -> None:

@@ -1,12 +1,12 @@
 """What the command line takes."""
 
-from llmlab.analysis.answers import RULE_NAMES
 import re
 from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from llmlab.analysis.answers import RULE_NAMES
 from llmlab.settings import MAX_TOKENS, PARAMETERS
 
 SETTINGS = (*PARAMETERS, "max_tokens", "stop", "seed")
@@ -96,7 +96,9 @@ def _run(command: ArgumentParser) -> None:
     )
     command.add_argument("--name", help="for the plot, the report and the list of runs")
     command.add_argument("--samples", default=8, help="per prompt and condition; default: %(default)s")
-    command.add_argument("--expected", metavar="COLUMN", help="the file's column of right answers, if it has no usual name")
+    command.add_argument(
+        "--expected", metavar="COLUMN", help="the file's column of right answers, if it has no usual name"
+    )
     command.add_argument("--match", choices=RULE_NAMES, help="score each reply against the right answer by this rule")
     command.add_argument("--field", metavar="KEY", help="with --match: score this key of a JSON reply")
     command.add_argument("--out", type=_path, metavar="DIR", help="default: a new folder under llmlab-out")

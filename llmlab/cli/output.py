@@ -26,6 +26,7 @@ FIXES = {
     "unfinished": "Run it again, or with fewer --samples.",
     "one sample": "Raise --samples.",
     "several labels": "--match label fails them.",
+    "stopping": "Press Ctrl-C again to stop at once.",
     "stored": "--fresh asks again.",
 }
 

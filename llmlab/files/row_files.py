@@ -23,6 +23,7 @@ from llmlab.files.plain_columns import (
 )
 from llmlab.files.spreadsheets import write_csv, write_xlsx
 from llmlab.protocol import COLUMNS, Note, RunInfo
+from llmlab.protocol.contradictions import contradictions
 from llmlab.protocol.rows import free_name
 from llmlab.writing import drafting
 
@@ -89,6 +90,8 @@ def _as_of_today(frame: pd.DataFrame, description: Description) -> tuple[pd.Data
         raise InputError(f"a row's condition_id is not one of the run's {len(info.conditions)}.")
     gained = {name: pd.Series([None] * len(frame), dtype=kind) for name, kind in COLUMNS.items() if name not in frame}
     frame = frame.assign(**gained)[[*COLUMNS, *(name for name in frame if name not in COLUMNS)]]
+    if "contradiction" in gained:
+        frame["contradiction"] = contradictions(frame)
     return frame, replace(info, scorings={names.get(name, name): scoring for name, scoring in info.scorings.items()})
 
 

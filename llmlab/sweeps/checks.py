@@ -73,6 +73,15 @@ def notes_before(plan: Plan) -> Iterator[Note]:
     for condition, request in _first_requests(plan):
         for held, reason in request.dropped.items():
             yield Note("dropped", f"{held} was not sent as set: {reason.rstrip('.')}.")
+        for name, parameter in PARAMETERS.items():
+            if (
+                parameter.follows_rule
+                and getattr(condition.settings, name) == 0
+                and name in request.sent
+                and name not in condition.varied
+            ):
+                fact = f"The settings have {name} 0, which stands for the default, so {request.sent[name]:g} was sent."
+                yield Note("stored zero", fact, fix='To switch it off, store "off".')
         temperature = request.sent.get("temperature")
         for name in condition.varied:
             is_cold = "temperature" not in condition.varied and 0 < (temperature or 0) < LOW_TEMPERATURE

@@ -1,8 +1,7 @@
 """Runs that were drawn apart, as the variants of one."""
 
-from collections.abc import Container
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 
+from llmlab.errors import BudgetExceeded
 from llmlab.protocol import Emit
 from llmlab.sweeps.estimate import Estimate
 from llmlab.sweeps.plan import Design
@@ -12,13 +13,22 @@ Draw = Callable[[Design, Emit], Awaitable[Run | Estimate]]
 
 
 async def draw(
-    design: Design, emit: Emit, *, keep: Callable[[Run], None], fresh: bool, dry_run: bool, check: bool
+    design: Design,
+    emit: Emit,
+    *,
+    keep: Callable[[Run], None],
+    fresh: bool,
+    dry_run: bool,
+    within: Estimate | None,
+    check: bool,
 ) -> Run | Estimate:
     """`keep` gets the finished rows however it ends."""
     design = await decided(design, emit)
     runner = await Runner.prepare(design, emit, fresh=fresh)
     if dry_run:
         return runner.estimate(check=check)
+    if within is not None and (now := runner.estimate(check=check)).exceeds(within):
+        raise BudgetExceeded(f"This is now more than was estimated, so nothing was sent. {now.headline}")
     try:
         await runner.run(emit, check=check)
     finally:

@@ -3,6 +3,9 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from itertools import product, starmap
+from math import ceil
+from statistics import fmean
 from typing import Self
 
 from llmlab.client.budget import NOTHING, Budget, Spending
@@ -33,6 +36,7 @@ class Estimate:
     notes: tuple[Note, ...] = ()
     probes: int = 0  # how many of the requests, at most, check that the server honours what is varied
     needs: dict[Budget, Spending] = field(default_factory=dict, compare=False)  # what it asks of each budget
+    row_tokens: int = 0  # of one row's prompt and its longest reply, on average
 
     @classmethod
     def of(cls, batches: Iterable[tuple[Client, Request, int]]) -> Self:
@@ -50,6 +54,20 @@ class Estimate:
             for budget in client.budgets:
                 needs[budget] = needs.get(budget, NOTHING) + Spending(count * (prompt + completion), dollars)
         return cls(0, requests, prompt_tokens, completion_tokens, cost, _shortfalls(needs), 0, needs)
+
+    def score(self, **scorers: object) -> "Estimate":
+        """With what these `scorers` would send too, if every reply were new to the judges among them.
+
+        Example:
+            lab.sweep(prompts, "temperature", dry_run=True).score(polite=judge(other_lab, "Is it polite?"))
+        """
+        senders = [scorer for scorer in scorers.values() if hasattr(scorer, "estimate")]
+        return sum((sender.estimate(self.rows, self.row_tokens) for sender in senders), self)
+
+    def exceeds(self, other: "Estimate") -> bool:
+        return any(
+            getattr(self, name) > getattr(other, name) for name in ("requests", "prompt_tokens", "completion_tokens")
+        )
 
     @property
     def headline(self) -> str:
@@ -71,6 +89,7 @@ class Estimate:
             cost=total([self.cost, other.cost]),
             notes=(*notes, *_shortfalls(needs)),
             needs=needs,
+            row_tokens=max(self.row_tokens, other.row_tokens),
         )
 
     def __radd__(self, other: int) -> "Estimate":
@@ -86,7 +105,15 @@ def estimate(
     cells = Counter(row[:2] for row in pending).items()
     sampling = Estimate.of((plan.conditions[cell[1]].client, plan.unseeded(*cell), count) for cell, count in cells)
     probing = Estimate.of((client, request, 1) for client, request in probes)
-    return replace(sampling, rows=plan.size, notes=tuple(notes)) + replace(probing, probes=len(probes))
+    sampling = replace(sampling, rows=plan.size, notes=tuple(notes), row_tokens=_row_tokens(plan))
+    return sampling + replace(probing, probes=len(probes))
+
+
+def _row_tokens(plan: Plan) -> int:
+    cells = product(range(len(plan.prompts)), range(len(plan.conditions)))
+    return ceil(
+        fmean(estimate_tokens(request.body) + longest_reply(request) for request in starmap(plan.unseeded, cells))
+    )
 
 
 def _shortfalls(needs: dict[Budget, Spending]) -> tuple[Note, ...]:

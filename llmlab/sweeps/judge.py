@@ -11,7 +11,8 @@ from llmlab.analysis.words import Flags
 from llmlab.client.client import Client
 from llmlab.client.jobs import Job
 from llmlab.errors import InputError
-from llmlab.sweeps.judging import verdicts
+from llmlab.sweeps.estimate import Estimate
+from llmlab.sweeps.judging import cost_of_verdicts, verdicts
 from llmlab.views.console import watch
 
 
@@ -29,6 +30,9 @@ class Judge(Scorer):
     def score(self, name: str, frame: pd.DataFrame, answered: Flags) -> Scored:
         said = watch(Job(partial(verdicts, self.client, frame[answered], self.rubric, self.max_tokens)))
         return Scored([None if verdict is None else verdict == "yes" for verdict in said], said)
+
+    def estimate(self, rows: int, row_tokens: int) -> Estimate:
+        return cost_of_verdicts(self.client, rows, row_tokens, self.rubric, self.max_tokens)
 
     def __repr__(self) -> str:
         return f"judge(<{self.client.name}>, {self.rubric!r})"

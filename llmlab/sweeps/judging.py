@@ -10,6 +10,7 @@ from llmlab.client.client import Client
 from llmlab.protocol import Emit, Notice, Options, Record
 from llmlab.settings import MAX_TOKENS, Settings
 from llmlab.sweeps.conditions import Condition
+from llmlab.sweeps.estimate import Estimate
 from llmlab.sweeps.plan import Design
 from llmlab.sweeps.prompts import PromptTable, Wording
 from llmlab.sweeps.runner import Runner, decided
@@ -31,8 +32,8 @@ async def verdicts(client: Client, rows: pd.DataFrame, rubric: str, max_tokens: 
     questions = [_question(rubric, *exchange) for exchange in exchanges]
     found: dict[str, str | None] = {}
     if distinct := sorted(set(questions)):  # sorted, since the rows' order would tell the values apart
-        base = Condition(client, Settings(temperature=0), _options(client), Wording(system=INSTRUCTIONS))
-        design = Design(PromptTable(distinct), base, [base.at(MAX_TOKENS, max_tokens)], 1)
+        condition = _condition(client, max_tokens)
+        design = Design(PromptTable(distinct), condition, [condition], 1)
         runner = await Runner.prepare(await decided(design, emit), emit)
         await runner.run(emit)
         found = {distinct[number]: _verdict(record) for (number, _, _), record in runner.records.items()}
@@ -40,6 +41,17 @@ async def verdicts(client: Client, rows: pd.DataFrame, rubric: str, max_tokens: 
     if unjudged := said.count(None):
         emit(Notice(f"The judge gave no yes or no for {unjudged:,} of {len(said):,} replies; they have no score."))
     return said
+
+
+def cost_of_verdicts(client: Client, rows: int, row_tokens: int, rubric: str, max_tokens: int) -> Estimate:
+    stand_in = _question(rubric, "", "word" * row_tokens, "", None)
+    return Estimate.of([(client, _condition(client, max_tokens).request((stand_in, INSTRUCTIONS)), rows)])
+
+
+def _condition(client: Client, max_tokens: int) -> Condition:
+    return Condition(client, Settings(temperature=0), _options(client), Wording(system=INSTRUCTIONS)).at(
+        MAX_TOKENS, max_tokens
+    )
 
 
 def _question(rubric: str, system: str, prompt: str, reply: str, tool_calls: object) -> str:

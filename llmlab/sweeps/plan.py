@@ -104,7 +104,7 @@ class Plan:
             created=datetime.now(UTC).isoformat(timespec="seconds"),
             source=self.prompts.source,
             factor=self.design.factor,
-            notes=[*self.design.notes, *notes],
+            notes=[*self.design.notes, *self.prompts.notes, *notes],
         )
 
     def _condition_info(self, number: int) -> ConditionInfo:
@@ -129,6 +129,7 @@ class Plan:
             system=condition.wording.system,
             template=condition.wording.template or self.prompts.source.get("template"),
             order=getattr(client.dispatcher.backend, "order", None),
+            server=_server_of(client),
             fallback_for=client.fallback_for,
         )
 
@@ -137,3 +138,9 @@ class Plan:
         prompt, condition, sample = row
         digest = hashlib.sha256(f"{self._seeds[condition]} {sample} {self._identities[prompt]}".encode()).digest()
         return int.from_bytes(digest[:4]) >> 1
+
+
+def _server_of(client: Client) -> str:
+    if client.target.local:
+        return ""
+    return hashlib.sha256(f"{client.target.url} {client.dispatcher.backend.headers_digest}".encode()).hexdigest()[:6]

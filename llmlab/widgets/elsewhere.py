@@ -65,7 +65,7 @@ class Elsewhere(w.VBox):  # type: ignore[misc]
 @cache
 def stop_on_interrupt() -> None:
     """A kernel ignores Interrupt while no cell runs, and otherwise stops only that cell."""
-    shell = get_ipython()  # type: ignore[no-untyped-call]
+    shell: Any = get_ipython()
     kernel = getattr(shell, "kernel", None)
     if getattr(kernel, "saved_sigint_handler", None) is not signal.SIG_IGN:
         return
@@ -75,8 +75,9 @@ def stop_on_interrupt() -> None:
             work.job.cancel()
 
     def after_cell(result: Any) -> None:
-        if isinstance(result.error_in_exec, KeyboardInterrupt):
-            while_idle()
+        for work in running() if isinstance(result.error_in_exec, KeyboardInterrupt) else ():
+            if not work.job.stopping:
+                work.job.cancel()
 
     # The kernel puts this handler back whenever it has dealt with a message.
     vars(kernel)["saved_sigint_handler"] = while_idle

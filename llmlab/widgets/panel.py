@@ -1,6 +1,5 @@
 """`lab.panel()`: the model and the settings, beside tabs to ask, sweep and chat."""
 
-from llmlab.widgets.elsewhere import Elsewhere
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +11,7 @@ from llmlab.views.html import render
 from llmlab.widgets.ask_tab import AskTab
 from llmlab.widgets.chat_tab import ChatTab
 from llmlab.widgets.controls import ParameterControls
+from llmlab.widgets.elsewhere import Elsewhere
 from llmlab.widgets.limits import plain_controls
 from llmlab.widgets.parts import Board, button, columns, group, on_change, row, set_visible, styled
 from llmlab.widgets.picker import Picker
@@ -30,7 +30,8 @@ class Panel(Board):
         self.controls = ParameterControls(lab.settings)
         self.limits = plain_controls(lab.settings)
         self.presets = {name: button(name, partial(self._use_preset, name)) for name in Settings.presets()}
-        self.ask, self.sweep, self.chat = (tab(lab, self.picker.require) for tab in (AskTab, SweepTab, ChatTab))
+        require = self.picker.require
+        self.ask, self.sweep, self.chat = AskTab(lab, require), SweepTab(lab, require), ChatTab(lab, require)
         self._tabs: dict[str, Any] = {"Ask": self.ask, "Sweep": self.sweep, "Chat": self.chat}
         self.tab = styled(w.ToggleButtons(options=list(self._tabs)), "tabs")
         self._beside = {name: styled(w.VBox(tab.beside), "stack") for name, tab in self._tabs.items()}

@@ -1,17 +1,16 @@
 """The Sweep tab's form, and the code that it stands for."""
 
+import re
 from collections.abc import Collection
 from contextlib import suppress
-from llmlab.analysis.answers import RULE_NAMES
-from llmlab.analysis.scoring import check_scorer, free_score_name, suggest_rule
-import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as w
 
 import llmlab
-from llmlab.analysis.scoring import matches, valid_json
+from llmlab.analysis.answers import RULE_NAMES
+from llmlab.analysis.scoring import check_scorer, free_score_name, matches, suggest_rule, valid_json
 from llmlab.errors import InputError
 from llmlab.files.prompt_files import SUFFIXES, prompt_set, prompt_set_files, read_prompts
 from llmlab.providers import drop_reason, in_range
@@ -19,6 +18,7 @@ from llmlab.settings import sweepable
 from llmlab.settings.catalogue import sweepables
 from llmlab.settings.stored import read_count, read_stored
 from llmlab.settings.typed import split_values
+from llmlab.views.html import render
 from llmlab.widgets.ask_tab import PromptBoxes
 from llmlab.widgets.calls import Call
 from llmlab.widgets.parts import checkbox, field, group, on_change, row, set_visible, styled
@@ -60,7 +60,10 @@ class SweepForm:
         self.fresh = checkbox("Ask again", tooltip="Send every request, even those whose replies are in the store.")
         self._typed = field("Prompt", boxes.text)
         table = field("Column", self.column), field("Sheet", self.sheet), field("or template", self.template, "wide")
-        self._file = styled(w.VBox([row(field("File", self.path, "wide"), field("Right answers' column", self.expected)), row(*table)]), "group")
+        self._file = styled(
+            w.VBox([row(field("File", self.path, "wide"), field("Right answers' column", self.expected)), row(*table)]),
+            "group",
+        )
         self.what = group(
             "What to say",
             row(field("Prompts", self.source), field("System prompt", boxes.system, "wide"), boxes.raw),

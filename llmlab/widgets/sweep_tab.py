@@ -1,17 +1,17 @@
 """The Sweep tab: plan, estimate, run and reopen sweeps by mouse."""
 
-from dataclasses import dataclass
-import pandas as pd
-from llmlab.client.prices import FREE
-from llmlab.client.running import Work
-from llmlab.files.plain_columns import as_json, plain_rows
-from llmlab.protocol.notes import counted
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as w
+import pandas as pd
 
+from llmlab.client.prices import FREE
+from llmlab.client.running import Work
 from llmlab.errors import LabError
+from llmlab.files.plain_columns import as_json, plain_rows
+from llmlab.protocol.notes import counted
 from llmlab.views.html import render
 from llmlab.widgets.activity import Activity
 from llmlab.widgets.parts import button, field, group, on_change, row, set_visible, styled
@@ -92,7 +92,8 @@ class SweepTab:
     def _start(self, prompts: Any, **more: Any) -> "Job[Any]":
         self._require_model()
         call = self.form.sweep()
-        return self._lab.start_sweep(prompts, *call.arguments[1:], **call.keywords, **more)
+        _, parameter, *values = call.arguments
+        return self._lab.start_sweep(prompts, parameter, values[0] if values else None, **call.keywords, **more)
 
     def _estimate(self, first: str = "") -> None:
         plan: tuple[object, ...] = ()

@@ -1,15 +1,15 @@
 """Verdicts through the public calls, against a server whose truth is known."""
 
 import asyncio
-from llmlab import bounded
-from tests.scripts import saying
 import random
 
 import pandas as pd
 import pytest
 
-from llmlab import Lab, Run, compare, matches
+from llmlab import Lab, Run, Settings, bounded, compare, matches
 from tests.analysis.sweeps import story, sweep
+from tests.scripts import saying
+from tests.stub import reply_of
 
 TICKETS = pd.DataFrame({"prompt": [f"ticket {n}" for n in range(40)], "expected": "yes"})
 
@@ -114,7 +114,10 @@ def test_stored_rows_show_their_age():
     assert any("(40 days ago)" in note for note in Run(run.frame.assign(cached=True, created=then), run.info).notes)
 
 
-INVALID = 400, {"error": {"message": "Failed to generate JSON.", "code": "json_validate_failed", "failed_generation": "{"}}
+INVALID = (
+    400,
+    {"error": {"message": "Failed to generate JSON.", "code": "json_validate_failed", "failed_generation": "{"}},
+)
 BLOCKED = 400, {"error": {"message": "The prompt was filtered.", "code": "content_filter", "param": "prompt"}}
 
 
@@ -140,4 +143,52 @@ def test_a_failure_that_the_reply_caused_fails_the_score(stub, failure):
 
 def test_a_count_is_not_a_share_whatever_values_it_gave():
     run = sweep(story).score(count=lambda row: 0, passes=lambda row: False, share=bounded(lambda row: 0, 0, 1))
-    assert [run.plot(name).get_ylabel() for name in ("count", "passes", "share")] == ["mean score", "share of replies", "mean score"]
+    assert [run.plot(name).get_ylabel() for name in ("count", "passes", "share")] == [
+        "mean score",
+        "share of replies",
+        "mean score",
+    ]
+
+
+def test_a_value_added_after_the_model_was_swapped_is_no_winner_until_all_are_redrawn(stub):
+    def serve(model, text):
+        stub.reply = lambda body: reply_of(text, 5, 1) | {"id": f"{len(stub.bodies)}", "system_fingerprint": model}
+
+    def best(values, **options):
+        return lab.sweep(TICKETS[:4], "temperature", values, **options).score(right=matches()).best("right")
+
+    lab = lab_at(stub)
+    serve("old", "no")
+    best([0, 0.5])
+    serve("new", "yes")
+    assert best([0, 0.5, 1]).withheld
+    assert best([0, 0.5, 1], fresh=True).headline == "Every value gave the same replies"
+
+
+def test_two_deployments_of_one_name_are_compared_as_meant(stub):
+    def reply(body):
+        colour = stub.requests[-1].headers["deployment"]
+        return reply_of({"blue": "no", "green": "yes"}[colour], 5, 1) | {
+            "id": str(len(stub.bodies)),
+            "system_fingerprint": colour,
+        }
+
+    stub.reply = reply
+    blue, green = (lab_at(stub, headers={"deployment": colour}) for colour in ("blue", "green"))
+    run = blue.compare(TICKETS[:4], {"blue": {}, "green": {"model": green, "top_k": 5}}).score(right=matches())
+    assert run.best("right").headline == "Use green"
+    assert "address or headers" in run._repr_html_()
+
+
+def test_what_a_replys_own_numbers_contradict_is_noted_and_not_measured(stub):
+    stub.reply = lambda body: reply_of("word " * 100, 2050, 0) | {"id": str(len(stub.bodies))}
+    run = lab_at(stub, context=99_999).sweep("word " * 15_000, "temperature", [1], samples=2)
+    assert {"prompt cut", "uncounted"} <= {note.kind for note in run.notes}
+    assert run.summary().words.tolist() == [100]
+
+
+def test_a_stored_zero_is_named_with_what_it_sent(stub):
+    lab = lab_at(stub, settings=Settings.from_dict({"top_k": 0, "min_p": 0}))
+    notes = " ".join(lab.sweep("Hi", "temperature", [1], samples=1).notes)
+    assert "top_k 0, which stands for the default, so 50 was sent" in notes
+    assert "0.05 was sent" in notes

@@ -141,6 +141,6 @@ def test_the_rule_is_suggested_and_checked_before_any_request(stub, tmp_path, ca
     assert not stub.bodies
     command += ["--expected", "Team", "--match", "label", "--field", "team"]
     assert main(command) == 0
-    assert "0.50 (0.28 to 0.72)" in capsys.readouterr().out
+    assert "0.50 (0.27 to 0.73)" in capsys.readouterr().out
     assert main([*command, "--over", "samples"]) == 0
     assert "0.50 (0.46 to 0.54)" in capsys.readouterr().out

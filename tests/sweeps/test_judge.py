@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from llmlab import Budget, InputError, Lab, LabError, judge, matches
+from llmlab import Budget, InputError, Lab, LabError, Price, judge, matches
 from llmlab.analysis.answers.verdicts import read_verdict
 from tests.analysis.sweeps import sweep
 from tests.stub import Stub
@@ -77,3 +77,16 @@ def test_a_judge_spends_nothing_if_another_scorer_is_refused(stub):
     with pytest.raises(InputError, match="no number"):
         run.score(fine=judge(Lab("http/m", base_url=stub.url), "Fine?"), right=matches("number"))
     assert not stub.bodies
+
+
+def test_an_estimate_covers_the_judge(stub):
+    stub.reply = lambda body: (
+        '{"verdict": "yes"}' if len(body["messages"]) > 1 else f"{body['seed']} {body['temperature']} word word"
+    )
+    lab = Lab("endpoint/m", base_url=stub.url, prices=Price(1, 2))
+    design, polite = {"values": [0.5, 1], "samples": 3, "max_tokens": 8, "seed": 1}, judge(lab, "Is it polite?")
+    estimate = lab.sweep("Hi", "temperature", dry_run=True, **design).score(polite=polite, short=len)
+    assert not stub.bodies
+    lab.sweep("Hi", "temperature", **design).score(polite=polite)
+    assert estimate.requests == len(stub.bodies) == 12
+    assert estimate.cost >= sum(lab.open_run(run).frame.cost.sum() for run in lab.runs().index) > 0

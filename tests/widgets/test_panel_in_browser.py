@@ -1,6 +1,7 @@
 """The panel in real JupyterLab. The kernel talks to this process's stub, or runs the embedded model."""
 
 import asyncio
+
 import pytest
 from playwright.sync_api import expect
 

@@ -214,8 +214,10 @@ def test_scoring_again_needs_no_request(stub, scored):
 
 
 def test_a_score_that_cannot_apply_loses_no_rows(stub):
-    tab = fill(panel_for(stub).sweep, match="exact", valid_json=True)
-    assert "expected" in press(tab.run_button, tab)
+    tab = fill(panel_for(stub).sweep, valid_json=True)
+    press(tab.run_button, tab)
+    tab.form.match.value = "exact"
+    assert "expected" in text_of(tab.activity.messages)
     assert (len(tab.run.frame), tab.run.info.scores) == (4, ["valid_json"])
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from llmlab.errors import InputError, ModelError
 from llmlab.protocol import Emit, ignore
+from llmlab.writing import drafting
 
 
 def download(model: str, folder: Path | None = None, emit: Emit = ignore) -> Path:
@@ -27,9 +28,8 @@ def download(model: str, folder: Path | None = None, emit: Emit = ignore) -> Pat
                 raise InputError(f"{folder} already has a different {file.name}. Choose an empty folder.")
         for file in files:
             if not (folder / file.name).exists():
-                partial = folder / f"{file.name}.partial"
-                shutil.copyfile(file, partial)
-                partial.replace(folder / file.name)
+                with drafting(folder / file.name, "copy the model") as draft:
+                    shutil.copyfile(file, draft)
     except OSError as error:
         raise ModelError(f"Can't copy the model to {folder}: {error}") from None
     cached_graph(Checkpoint(folder), emit)

@@ -8,6 +8,7 @@ from llmlab.protocol import ConditionInfo, RunInfo
 from llmlab.protocol.notes import counted, listed
 from llmlab.settings import OFF
 
+SERVER = "address or headers"
 HIDDEN = "(left out)"
 
 
@@ -39,7 +40,11 @@ def differing(info: RunInfo) -> list[str]:
     # A server has no order that we know of, which is no difference of its own.
     if len({condition.order for condition in info.conditions} - {None}) < 2:
         names.pop("sampler order", None)
-    return [name for name in names if any(own.get(name) != each[0].get(name) for own in each)]
+    found = [name for name in names if any(own.get(name) != each[0].get(name) for own in each)]
+    is_served_twice = len({(one.model_name, one.server) for one in info.conditions if one.server}) > len(
+        {one.model_name for one in info.conditions if one.server}
+    )
+    return [*found, SERVER] if is_served_twice else found
 
 
 def shared_traits(info: RunInfo) -> dict[str, Any]:
@@ -59,7 +64,7 @@ def variants_in_full(info: RunInfo, *, texts: bool = True) -> dict[str, list[str
     names, found = differing(info), dict[str, list[str]]()
     for variant in info.variants if len(info.variants) > 1 else ():
         own = [one for one in info.conditions if one.variant == variant]
-        first, swept = traits(own[0]), {one.parameter for one in own}
+        first, swept = traits(own[0]) | {SERVER: own[0].server}, {one.parameter for one in own}
         found[variant] = [
             f"{name}: {in_words(name, first[name], texts=texts) if name in first else OFF}"
             for name in names
@@ -71,7 +76,7 @@ def variants_in_full(info: RunInfo, *, texts: bool = True) -> dict[str, list[str
 def in_words(name: str, fact: Any, *, texts: bool = True) -> str:
     if isinstance(fact, int | float):
         return json.dumps(fact) if isinstance(fact, bool) else f"{fact:.12g}"
-    if name in ("model", "sampler order"):
+    if name in ("model", "sampler order", SERVER):
         return str(fact)
     return json.dumps(fact, ensure_ascii=False) if texts else HIDDEN
 
