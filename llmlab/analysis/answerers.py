@@ -11,14 +11,23 @@ from llmlab.analysis.words import Flags, Ints
 from llmlab.protocol import ConditionInfo
 
 SIGNS = {"served_model": "served model", "system_fingerprint": "fingerprint", "upstream": "upstream provider"}
+_ROUTING = ("provider", "models", "route", "api_base", "service_tier")
 _BY_CHANCE = 0.01
 _COMMONEST = 20
 
 
+def meant_models(samples: Samples) -> Ints:
+    """For each row, a number for the model that was asked for. `extra_body` may hold a router's choice of it."""
+    asked = [
+        f"{one.model_name} {one.server} {[one.extra_body.get(name) for name in _ROUTING]}"
+        for one in samples.info.conditions
+    ]
+    return np.asarray(pd.factorize(pd.Series(asked))[0][samples.group])
+
+
 def signs_that_vary(samples: Samples) -> Iterator[tuple[str, "pd.Series[str]", bool]]:
     """Each column that varies among rows meant for one model: its name, those rows' values, and whether it lines up."""
-    conditions = samples.info.conditions
-    meant = pd.factorize(pd.Series([f"{one.model_name} {one.server}" for one in conditions]))[0][samples.group]
+    meant = meant_models(samples)
     for column in SIGNS:
         said = samples.frame[column].reset_index(drop=True)[samples.answered].dropna()
         for _, values in said.groupby(meant[said.index]):

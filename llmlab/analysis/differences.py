@@ -72,7 +72,7 @@ def contrasts(
     if metric.in_logs:
         table = table.clip(upper=700).apply(np.exp).rename(columns={"difference": "ratio"})
     p_holm = adjusted(found, picked=picked)
-    verdicts = _verdicts(found, metric, p_holm, mixed, alike / np.maximum(found.n, 1), picked)
+    verdicts = _verdicts(found, metric, p_holm, mixed, alike / np.maximum(wanted, 1), picked)
     return table.assign(pairs=found.n, p_holm=p_holm, verdict=pd.array(verdicts, dtype="string"))
 
 
@@ -91,9 +91,9 @@ def _partners(samples: Samples, usable: Flags, sides: Ints) -> tuple[Ints, Ints,
 def _verdicts(found: Means, metric: Metric, p_holm: Floats, mixed: Flags, alike: Floats, picked: bool) -> list[str]:
     seen = found.as_if_complete()
     (low, high), (seen_low, seen_high) = found.interval(), seen.interval()
-    # The missing rows matter if they undo a finding, or leave more open than chance does.
+    # The missing rows matter if they undo a finding, leave more open than chance does, or are most of the rows.
     is_open = (adjusted(seen, picked=picked) <= ALPHA) | (high - low > 2 * (seen_high - seen_low))
-    is_open = (found.missing > 0) & (is_open | (np.isnan(p_holm) & (found.missing >= 0.5)))
+    is_open = (found.missing > 0) & (is_open | (found.missing >= 0.5))
     sign = "" if metric.in_logs else "±"
     within = [f"within {sign}{margin_in_words(margin, metric)}" for margin in np.nan_to_num(np.maximum(-low, high))]
     cases = {

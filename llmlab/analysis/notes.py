@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 import pandas as pd
 
-from llmlab.analysis.answerers import SIGNS, signs_that_vary
+from llmlab.analysis.answerers import SIGNS, meant_models, signs_that_vary
 from llmlab.analysis.conditions import curves_of
 from llmlab.analysis.differences import NEARLY_ALL
 from llmlab.analysis.intervals import combined
@@ -123,10 +123,10 @@ def _idle(samples: Samples) -> Iterator[Note]:
     """A parameter whose values all gave the same replies to the same seeds."""
     info = samples.info
     for variant, numbers in curves_of(info).items():
-        rows = np.isin(samples.group, numbers) & samples.has_text
+        rows = np.isin(samples.group, numbers) & (samples.answered | samples.frame["error_kind"].notna().to_numpy())
         draws = pd.Series(samples.reply[rows]).groupby(combined(samples.prompt[rows], samples.sample[rows]))
         alike = (draws.nunique() == 1)[draws.size() > 1]
-        if len(alike) and alike.mean() >= NEARLY_ALL:
+        if len(alike) and samples.has_text[rows].mean() > 0.5 and alike.mean() >= NEARLY_ALL:
             what, under = info.parameter or "What was varied", f" under {variant}" if variant else ""
             did, how = ("did nothing", "the same") if alike.all() else ("did next to nothing", "almost the same")
             fact = f"{what} {did}{under}: the replies are {how} throughout."
@@ -157,6 +157,17 @@ def _sources(samples: Samples) -> Iterator[Note]:
                 fact,
                 brief=f"served by {len(counts)} different models" if column == "served_model" else "",
             )
+    unsigned = samples.answered & frame["cached"].to_numpy(bool) & frame["reply_id"].isna().to_numpy()
+    signed = frame[["system_fingerprint", "upstream"]].notna().any(axis=1).to_numpy()
+    meant = meant_models(samples)
+    if (unknown := unsigned & ~signed & np.isin(meant, meant[signed])).any():
+        fact = (
+            f"The server now names the model that answers, but that was not recorded for {where(samples, unknown)}. "
+            "If it has changed since, a difference may be the model's."
+        )
+        yield Note(
+            "model changed", fact, fix="Run it again with fresh=True.", brief="older rows may be another model's"
+        )
     for preferred, model in {one.fallback_for: one.model for one in info.conditions if one.fallback_for}.items():
         fact = f"{preferred} was not available, so its fallback {model} answered."
         yield Note("fallback", fact, brief="answered by the fallback model")

@@ -33,6 +33,11 @@ class Selection:
 
 def choose(samples: Samples, metric: Metric, *, minimize: bool | None = None) -> Selection:
     minimize = metric.less_is_better if minimize is None else minimize
+    if minimize and metric.name in samples.info.scorings and metric.scale and metric.scale.rate:
+        # A failed reply scores 0 as the worst that it could be, which is 1 where less is better.
+        scores = samples.frame[metric.name]
+        worst = {metric.name: scores.where(samples.answered | scores.isna(), 1.0)}
+        samples = Samples(samples.frame.assign(**worst), samples.info, samples.over)
     points = curve(samples, metric)
     top = points["mean"].min() if minimize else points["mean"].max()
     winner = plainest(samples.info, list(points.index[points["mean"] == top]))

@@ -52,8 +52,13 @@ def summary_by(samples: Samples, by: str | Sequence[str], metrics: str | Sequenc
             raise InputError(f"by= takes a column of the prompts, and {column} is not one. Use query() to pick rows.")
     names = _names(samples, metrics)
     topics = frame[columns].reset_index(drop=True).groupby(columns, dropna=False, sort=False, observed=True)
-    parts = {key: summary_of(samples.take(rows.index.to_numpy()), names) for key, rows in topics}
-    return pd.concat(parts, names=columns).reset_index(columns).reset_index(drop=True)
+    parts = []
+    for _, rows in topics:
+        part = summary_of(samples.take(rows.index.to_numpy()), names)
+        parts.append(rows.iloc[[0] * len(part)].reset_index(drop=True).join(part))
+    table = pd.concat(parts, ignore_index=True)
+    table.attrs["over"] = samples.over
+    return table
 
 
 def curve(samples: Samples, metric: Metric) -> pd.DataFrame:

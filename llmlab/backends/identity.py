@@ -17,7 +17,7 @@ _NESTED = ("meta", "metadata", "details", "info", "model_info", "config")
 # vLLM and llama.cpp make these anew at each start or request.
 _PASSING = ("created", "permission", "status", "state")
 _CREDENTIAL_NAME = re.compile(
-    r"auth(orization|entication)?$|(?<!routing)(?<!model)(?<!deployment)[-_]key$|^key$|apikey|token$|secret|password"
+    r"auth(orization|entication)?$|(?<!routing)(?<!model)(?<!deployment)(?<!virtual)(?<!cache)[-_]key$|^key$|apikey|token$|secret|password"
     r"|cookie|signature|credential|jwt|assertion|client[-_]id$"
 )
 _CREDENTIAL_VALUE = re.compile(r"(bearer|basic) \S|sk-", re.IGNORECASE)
@@ -37,14 +37,19 @@ def whole_fingerprints(entry: Mapping[str, Any], provider: str) -> list[str]:
 
 def headers_digest(headers: Mapping[str, str], url: str) -> str:
     """Of those that may pick the model, by lower-case name. The hash is a slow one, in case it holds a secret."""
-    routing = sorted(
-        (name, value)
-        for name, value in headers.items()
-        if not (_CREDENTIAL_NAME.search(name) or _CREDENTIAL_VALUE.match(value))
-    )
+    routing = sorted(without_credentials(headers).items())
     if not routing:
         return ""
     return hashlib.pbkdf2_hmac("sha256", json.dumps(routing).encode(), url.encode(), _HASH_ROUNDS, 8).hex()
+
+
+def without_credentials(table: Mapping[str, Any]) -> dict[str, Any]:
+    """Headers, or the fields of a body, less those that look like a key. Some gateways take one in the body."""
+    return {
+        name: without_credentials(value) if isinstance(value, Mapping) else value
+        for name, value in table.items()
+        if not (isinstance(value, str) and (_CREDENTIAL_NAME.search(name.lower()) or _CREDENTIAL_VALUE.match(value)))
+    }
 
 
 def _identifying(table: Mapping[str, Any]) -> dict[str, Any]:

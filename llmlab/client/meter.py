@@ -15,6 +15,7 @@ from llmlab.protocol.contradictions import END_TOKENS, fewest_tokens
 
 TEMPLATE_TOKENS = 128  # room for what a server's chat template adds, a default system prompt included
 UNCAPPED_REPLY_TOKENS = 128_000
+REPLIES_PER_TRUST = 4  # until the cap has cut a reply, one more request is trusted to it for each so many within it
 PROPORTIONS = Price(1, 8)  # of a price that is known only from bills: output is seldom dearer than this
 
 
@@ -29,6 +30,8 @@ class Bills:
     overrun: int = 0  # the longest reply that went past its cap
     cuts_replies: bool = False  # one has been seen to end at its cap
     tried: set[str] = field(default_factory=set)  # the settings under which one has kept within it
+    kept_within: int = 0  # how many have
+    trusted: int = 0  # requests in flight that rely on a cap which has cut no reply yet
     unseen_prompt: int = 0  # the most prompt tokens billed beyond what a body can hold, as for an image's URL
     markup: float = 0  # the highest ratio of a billed cost to the price
 
@@ -42,7 +45,7 @@ class Charge:
         self._prompt = len(json.dumps(request.body, ensure_ascii=False).encode(errors="replace")) + TEMPLATE_TOKENS
         self._cap = longest_reply(request)
         self._settings = None if request.url is None or bills.cuts_replies else repr(request.fields)
-        self._held = NOTHING
+        self._held, self._is_trusted = NOTHING, False
 
     async def reserve(self) -> None:
         """Set the worst case aside, waiting while the attempts in flight hold what it needs."""
@@ -52,13 +55,17 @@ class Charge:
                 await turns.enter_async_context(budget.turn)
             while full := self._full_budget():
                 await full.next_release()
-            # A short reply doesn't show that the cap works, and other settings may bring a long one.
-            is_tried = self._settings is None or self._bills.cuts_replies or self._settings in self._bills.tried
-            self._held = self._worst_case(capped=is_tried)
+            # A short reply doesn't show that the cap works, and other settings or prompts may bring a long one.
+            bills = self._bills
+            is_proven = self._settings is None or bills.cuts_replies
+            self._is_trusted = self._settings in bills.tried and bills.trusted < bills.kept_within // REPLIES_PER_TRUST
+            bills.trusted += self._is_trusted
+            self._held = self._worst_case(capped=is_proven or self._is_trusted)
             for budget in self._budgets:
                 budget.hold(self._held)
 
     def settle(self, billed: Completion | None) -> None:
+        self._bills.trusted -= self._is_trusted
         spent = NOTHING if billed is None else self._learn_from(billed)
         for budget in self._budgets:
             budget.release(self._held, spent)
@@ -100,6 +107,7 @@ class Charge:
         elif completion.finish_reason:
             bills.cuts_replies = bills.cuts_replies or completion.finish_reason == "length"
             bills.tried.add(self._settings or "")
+            bills.kept_within += 1
         bills.unseen_prompt = max(bills.unseen_prompt, prompt - self._prompt)
         cached = min(usage.cached_tokens or 0, prompt) if counted else 0
         if usage.cost is None:

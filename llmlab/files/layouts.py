@@ -22,7 +22,7 @@ PARTS = (
 )  # fmt: skip
 
 ID = ("id", "prompt_id")
-SYSTEM = ("system", "system_prompt")
+SYSTEM = ("system", "system_prompt", "system_message", "system_instruction")
 EXPECTED = ("expected", "expected_answer", "expected_output")
 # From the surest name to the vaguest, and a short answer before a worked one.
 ANSWERS = (
@@ -45,7 +45,8 @@ class Layout:
     truth_words: tuple[str, str] = ("false", "true")
     system: Names = ()
     id: Names = ()
-    unsent: Names = ("tools", "functions")  # what a sweep can't send row by row, though the rest stands without it
+    # What a note names: a sweep can't send it row by row, or it is as often a category as an instruction.
+    unsent: Names = ("tools", "functions", "task", "task_description")
     request: str = "Answer with the letter of the right choice."  # follows the choices, if there are any
 
 

@@ -21,6 +21,14 @@ _DAYS = "Monday Tuesday Wednesday Thursday Friday Saturday Sunday".split()  # no
 
 
 def shown_number(value: float, code: str) -> str:
+    """But a minus that is shown as brackets or a colour is written out, and no digit is lost to an exponent."""
+    shown = _by_format(value, code)
+    if value < 0 and "-" not in shown and re.search("[1-9]", shown):
+        return f"-{_by_format(-value, code)}"
+    return f"{value:.15g}" if re.fullmatch(r"-?[\d.]+E[+-]\d+", shown) and float(shown) != value else shown
+
+
+def _by_format(value: float, code: str) -> str:
     plain, sections = f"{value:.15g}", _sections(code)  # the digits that a spreadsheet keeps
     if code == "General" or any(not is_text and part[0] in "[ymdhs" for one in sections for is_text, part in one):
         return plain  # a condition picks the section, or it is a date that can't be one

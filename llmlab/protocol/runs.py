@@ -39,7 +39,7 @@ class ConditionInfo:
     def title(self) -> str:
         """Such as `temperature = 0.5`, `terse` or `terse with temperature = 0.5`."""
         setting = f"{self.parameter} = {self.label}" if self.parameter else None
-        return " with ".join(filter(None, (self.variant, setting)))
+        return " with ".join(filter(None, (None if self.variant == self.parameter else self.variant, setting)))
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,15 @@
 """Runs that were drawn apart, as the variants of one."""
 
 from collections import Counter
-from collections.abc import Container, Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
 import pandas as pd
 
 from llmlab.errors import InputError
+from llmlab.files.plain_columns import plain_values
+from llmlab.files.templates import as_text
 from llmlab.protocol import ConditionInfo, Note, RunInfo, ScoreInfo
 from llmlab.protocol.notes import counted, listed
 from llmlab.settings import OFF
@@ -40,7 +42,7 @@ def compare(*runs: Run, names: Sequence[str] | None = None, on: str | None = Non
     by_name = dict(zip(map(str, names or _names(runs)), runs, strict=True))
     common_ids, unshared = shared_prompts([run.frame.drop(columns=_scored(run)) for run in runs], on)
 
-    scorings, apart = _common_scorings(by_name)
+    scorings, apart = _common_scorings(by_name, common_ids)
     frames, conditions = [], list[ConditionInfo]()
     for (name, run), ids in zip(by_name.items(), common_ids, strict=True):
         frame = run.frame[run.frame["prompt_id"].isin(ids)].drop(columns=_scored(run, but=scorings))
@@ -78,18 +80,32 @@ def _about(run: str, note: Note) -> Note:
     return Note(**vars(note) | {"fact": f"{run}: {note.fact}".strip()})
 
 
-def _common_scorings(runs: dict[str, Run]) -> tuple[dict[str, ScoreInfo], list[Note]]:
+def _common_scorings(runs: dict[str, Run], common_ids: list[dict[str, str]]) -> tuple[dict[str, ScoreInfo], list[Note]]:
     """The scores that every run has by one rule, and a note for each of the others."""
     common, notes = {}, []
     for score, scoring in {score: s for run in runs.values() for score, s in run.info.scorings.items()}.items():
         lacking = [name for name, run in runs.items() if score not in run.info.scorings]
-        if not lacking and len({run.info.scorings[score].rule for run in runs.values()} - {""}) <= 1:
+        if lacking:
+            cause = f"{listed(lacking)} was not scored with it"
+        elif len({run.info.scorings[score].rule for run in runs.values()}) > 1:
+            cause = "the runs were scored by different rules, or by one that was not recorded"
+        elif scoring.expected_column and _answers_differ(runs.values(), common_ids, scoring.expected_column):
+            cause = "the runs expect different answers to the same prompts"
+        else:
             common[score] = scoring
             continue
-        cause = f"{listed(lacking)} was not scored with it" if lacking else "the runs were scored by different rules"
         fix = f"Score them together: compare(...).score({score}=...)."
         notes.append(Note("score left out", f"{score} is left out, since {cause}.", fix=fix, score=score))
     return common, notes
+
+
+def _answers_differ(runs: Iterable[Run], common_ids: list[dict[str, str]], column: str) -> bool:
+    keys = []
+    for run, ids in zip(runs, common_ids, strict=True):
+        prompts = run.frame.drop_duplicates("prompt_id")
+        cells = zip(prompts["prompt_id"], plain_values(prompts[column]), strict=True)
+        keys.append({ids[prompt]: as_text(cell) for prompt, cell in cells if prompt in ids})
+    return any(key != keys[0] for key in keys)
 
 
 def _unlike(info: RunInfo, frame: pd.DataFrame, unshared: int) -> Iterator[Note]:
@@ -111,7 +127,8 @@ def _unlike(info: RunInfo, frame: pd.DataFrame, unshared: int) -> Iterator[Note]
 def _names(runs: Sequence[Run]) -> list[str]:
     """Each run's own name, or else what tells it from the others, or else its place in the list."""
     facts = [_facts(run.info) for run in runs]
-    keys = dict.fromkeys(key for own in facts for key in own)
+    swept = {condition.parameter for run in runs for condition in run.info.conditions}
+    keys = dict.fromkeys(key for own in facts for key in own if key not in swept)
     telling = [key for key in keys if any(own.get(key) != facts[0].get(key) for own in facts)]
     if len({own["model"] for own in facts}) == len(runs):
         telling = ["model"]

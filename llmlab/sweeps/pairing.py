@@ -33,9 +33,11 @@ def shared_prompts(frames: Sequence[pd.DataFrame], on: str | None) -> tuple[list
 def _identifying_columns(tables: Sequence[pd.DataFrame]) -> list[list[list[str]]]:
     """Ways to match, each with the columns for each table: the text, or the cells that were worded into it."""
     worded = [[name for name in table if _is_worded_in(table, str(name))] for table in tables]
-    names = list(dict.fromkeys(str(name) for own in worded for name in own))
+    in_all = [str(name) for name in worded[0] if all(name in own for own in worded)]
+    # A run that sent a cell as it stands has it as its prompt, and not as a column.
+    in_some = dict.fromkeys(str(name) for own in worded for name in own if name not in in_all)
     ways = [[["prompt"]] * len(tables)]
-    for columns in [*([name] for name in names), [name for name in names if all(name in own for own in worded)]]:
+    for columns in [in_all, *([name] for name in in_some)]:
         way = [columns if columns and set(columns) <= set(own) else ["prompt"] for own in worded]
         # A topic is in its prompts' text too, but it doesn't tell them apart.
         if all(_count(table, own) == _count(table, ["prompt"]) for table, own in zip(tables, way, strict=True)):

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
+from llmlab.backends.identity import without_credentials
 from llmlab.client.client import Client
 from llmlab.errors import InputError
 from llmlab.protocol import ConditionInfo, Note, Request, RowKey, RunInfo
@@ -111,6 +112,8 @@ class Plan:
         condition, request, factor = self.conditions[number], self.unseeded(0, number), self.design.factor
         client, parameter = condition.client, condition.parameter
         options = {name: getattr(condition.options, name) for name in ("tools", "tool_choice", "response_format")}
+        extras = client.target.extra_body or {}
+        added = {name: request.body[name] for name in extras}  # merged with the profile's own
         return ConditionInfo(
             provider=request.provider,
             model=request.model,
@@ -123,9 +126,10 @@ class Plan:
             settings=condition.settings.overridden(seed=None).to_dict(),
             sent={name: value for name, value in request.sent.items() if name != "seed"},
             dropped=request.dropped,
-            fields=request.fields,
+            fields={name: value for name, value in request.fields.items() if name not in extras}
+            | without_credentials(added),
             options={name: option for name, option in options.items() if option is not None},
-            extra_body=client.target.extra_body or {},
+            extra_body=without_credentials(extras),
             system=condition.wording.system,
             template=condition.wording.template or self.prompts.source.get("template"),
             order=getattr(client.dispatcher.backend, "order", None),

@@ -1,11 +1,15 @@
 """Some of a run's rows, with an `info` that is true of them."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from llmlab.analysis.scoring.matching import ALL_ANSWERS, MOST_LABELS
+from llmlab.files.plain_columns import plain_values
 from llmlab.protocol import ConditionInfo, Note, RunInfo
+from llmlab.protocol.rows import RESERVED
 
 _PICKED = Note(
     "picked",
@@ -21,7 +25,16 @@ def subset(whole: pd.DataFrame, info: RunInfo, part: pd.DataFrame, query: str) -
     by_design = np.logical_and.reduce([whole[name].isin(part[name].unique()) for name in names]).sum() == len(part)
     notes = info.notes if by_design or _PICKED in info.notes else [*info.notes, _PICKED]
     info = replace(info, conditions=[conditions[n] for n in kept], queries=[*info.queries, query], notes=notes, id=None)
-    return part.assign(condition_id=np.searchsorted(kept, part["condition_id"])).reset_index(drop=True), info
+    part = part.assign(condition_id=np.searchsorted(kept, part["condition_id"])).reset_index(drop=True)
+    part.attrs = {ALL_ANSWERS: _answers_of(whole)} | part.attrs
+    return part, info
+
+
+def _answers_of(frame: pd.DataFrame) -> dict[str, list[Any]]:
+    """The values of each of the user's columns that could hold labels."""
+    prompts = frame.drop_duplicates("prompt_id").drop(columns=list(RESERVED), errors="ignore")
+    distinct = {str(name): plain_values(column[~column.astype(str).duplicated()]) for name, column in prompts.items()}
+    return {name: values for name, values in distinct.items() if len(values) <= MOST_LABELS}
 
 
 def planned_for(whole: pd.DataFrame, info: RunInfo, part: pd.DataFrame) -> list[ConditionInfo]:

@@ -69,8 +69,6 @@ def one_panel(width: float, height: float, *, shown: bool) -> Axes:
         import matplotlib.pyplot as plt
 
         if plt.get_fignums() and not (plt.gca().has_data() or plt.gca().texts):
-            if len(plt.gcf().axes) == 1 and plt.gcf().get_layout_engine() is None:
-                plt.gcf().set_layout_engine("constrained")
             return styled(plt.gca())
     return panels(1, 1, width, height, shown=shown)[1][0]
 
@@ -78,6 +76,9 @@ def one_panel(width: float, height: float, *, shown: bool) -> Axes:
 def styled(ax: Axes) -> Axes:
     if not isinstance(ax, Axes):
         raise InputError(f"ax must be one matplotlib Axes, such as axes[0], not a {type(ax).__name__}.")
+    figure = ax.get_figure(root=True)
+    if figure and figure.get_layout_engine() is None and all(one.get_subplotspec() for one in figure.axes):
+        figure.set_layout_engine("tight")  # or the heading and the legend would lie outside the picture
     ax.spines[["top", "right"]].set_visible(False)
     ax.spines[["left", "bottom"]].set_color("#999999")
     ax.tick_params(which="both", labelsize=TEXT, color="#999999")

@@ -192,3 +192,48 @@ def test_a_stored_zero_is_named_with_what_it_sent(stub):
     notes = " ".join(lab.sweep("Hi", "temperature", [1], samples=1).notes)
     assert "top_k 0, which stands for the default, so 50 was sent" in notes
     assert "0.05 was sent" in notes
+
+
+def test_where_less_is_better_a_failed_reply_is_still_the_worst():
+    def reply(label, _, sample):
+        return (
+            {"error": "bad", "error_kind": "invalid"}
+            if label == "1" and sample % 5
+            else "yes"
+            if sample % 4 or label == "1"
+            else "no"
+        )
+
+    run = sweep(reply, samples=60).score(wrong=lambda row: row.text != "yes")
+    assert run.best("wrong", minimize=True).headline == "Use temperature = 0.5"
+    assert "no effect" not in {note.kind for note in run.notes}
+
+
+def test_the_remedy_fits_why_the_rows_are_missing():
+    def reasons(lost):
+        return " ".join(
+            sweep(lambda label, _, n: lost if label == "1" and n > 3 else {"good": 1.0}, samples=30, scores=["good"])
+            .best("good")
+            .reasons
+        )
+
+    assert "Running it again" in reasons({"error": "busy"})
+    assert "Running it again" not in reasons({"good": None})
+    assert "Give every reply a score" in reasons({"good": None})
+
+
+def test_an_upstream_that_a_variant_asks_for_is_no_change_of_model(stub):
+    def reply(body):
+        (upstream,) = body["provider"]["only"]
+        return reply_of({"a": "no", "b": "yes"}[upstream], 5, 1) | {"id": str(len(stub.bodies)), "provider": upstream}
+
+    stub.reply = reply
+    run = lab_at(stub).compare(TICKETS[:4], {name: {"extra_body": {"provider": {"only": [name]}}} for name in "ab"})
+    assert run.score(right=matches()).best("right").headline == "Use b"
+
+
+def test_stored_rows_that_do_not_say_who_answered_are_flagged_beside_those_that_do():
+    run = sweep(
+        lambda label, *_: {"cached": True} if label == "0.5" else {"system_fingerprint": "new", "reply_id": "1"}
+    )
+    assert "was not recorded for 4 of 8 rows" in " ".join(run.best("length").notes)

@@ -213,3 +213,19 @@ def test_a_server_that_fails_on_part_of_a_run_is_not_given_up_on_then_or_later(s
 def test_a_short_outage_loses_no_row(stub):
     stub.reply = lambda body: (500, {"error": "oops"}) if 20 < len(stub.bodies) <= 38 else "ok"
     assert Lab("vllm/m", base_url=stub.url).sweep("a", "temperature", [0, 1], samples=50).frame.error.isna().all()
+
+
+def test_one_easy_prompt_does_not_open_the_gates_to_a_server_that_ignores_the_cap(stub):
+    bills = []
+
+    async def reply(body):
+        tokens = 5 if body["messages"][0]["content"] == "0" else 3000
+        bills.append(tokens * 1e-4)
+        await asyncio.sleep(0.02)
+        return reply_of("w " * tokens, 4, tokens)
+
+    stub.reply = reply
+    lab = Lab("http/m", base_url=stub.url, prices=Price(0, 100))
+    with pytest.raises(BudgetExceeded):
+        lab.sweep(list(map(str, range(40))), "temperature", [0.5, 1], max_tokens=20)
+    assert sum(bills) == pytest.approx(0.301)

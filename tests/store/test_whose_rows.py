@@ -23,7 +23,13 @@ def sent(stub, provider="http", prompt="a", keywords=None, **options):
 
 
 @pytest.mark.parametrize(
-    ("provider", "name"), [("http", DEPLOYMENT), ("openai", "x-portkey-provider"), ("vllm", "X-Routing-Key")]
+    ("provider", "name"),
+    [
+        ("http", DEPLOYMENT),
+        ("openai", "x-portkey-provider"),
+        ("vllm", "X-Routing-Key"),
+        ("openai", "x-portkey-virtual-key"),
+    ],
 )
 def test_a_header_that_may_pick_the_model_has_rows_of_its_own(stub, provider, name):
     asked = [{name: "blue"}, {name: "green"}, None, {name.upper(): "blue"}, {name: "green"}, {}]

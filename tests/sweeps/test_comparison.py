@@ -1,5 +1,6 @@
 import pytest
 
+from llmlab import matches
 from llmlab.errors import InputError
 from llmlab.sweeps.comparison import compare
 from tests.analysis.sweeps import story, sweep, words_on
@@ -66,7 +67,7 @@ def test_runs_of_different_parameters_are_ranked():
     both = compare(
         sweep(story, ["0.1"], parameter="min_p", samples=40), sweep(story, ["0.9"], parameter="top_p", samples=40)
     )
-    assert both.info.labels == ["min_p with min_p = 0.1", "top_p with top_p = 0.9"]
+    assert both.info.labels == ["min_p = 0.1", "top_p = 0.9"]
     assert (both.best("good").parameter, both.best("good").value) == ("min_p", 0.1)
     assert len(both.plot("good").get_yticklabels()) == 2
 
@@ -84,3 +85,34 @@ def test_runs_that_cannot_be_compared_are_refused():
         compare(run, run, names=["a", "a"])
     with pytest.raises(InputError, match="no value in common"):
         compare(run, sweep(story, ["2"])).differences("length")
+
+
+def test_scores_that_only_look_alike_are_left_out():
+    def shorter_than(limit):
+        return lambda row: len(row.text) < limit
+
+    def expecting(answer):
+        return sweep(lambda *_: {"text": "yes", "expected": answer}).score(good=matches())
+
+    plain = sweep(lambda *_: "a reply")
+    for runs in (
+        [plain.score(good=shorter_than(limit)) for limit in (3, 30)],
+        [expecting("yes"), expecting("no")],
+        [sweep(lambda *_: {"good": 0.0}, scores=["good"]), expecting("yes")],
+    ):
+        with pytest.raises(InputError, match="good is left out"):
+            compare(*runs).best("good")
+    assert compare(*(plain.score(good=shorter_than(3)) for _ in range(2))).info.scores == ["good"]
+
+
+def test_a_swept_parameter_is_never_named_as_off():
+    runs = sweep(story, parameter="top_p", held={"min_p": 0}), sweep(story, parameter="min_p", held={"top_p": 1})
+    assert compare(*runs).info.variants == ["top_p", "min_p"]
+
+
+def test_prompts_that_share_only_their_numbers_are_not_paired():
+    def numbered(question):
+        return sweep(lambda _, n, __: {"prompt": f"{n}. {question}{n}", "No": n, "q": f"{question}{n}"}, prompts=3)
+
+    with pytest.raises(InputError, match="no prompt in common"):
+        compare(numbered("a"), numbered("z"))

@@ -69,3 +69,12 @@ def test_in_a_notebook_each_plot_shows_once(tmp_path):
         sum("image/png" in out.get("data", {}) for out in cell.outputs) for cell in execute(tmp_path / "n.ipynb").cells
     ]
     assert shown == [0, 1, 1, 2, 1, 1, 1]
+
+
+def test_on_plain_subplots_the_heading_and_the_legend_are_in_the_picture():
+    figure, ax = plt.subplots()
+    for model in ("calm", "wild"):
+        sweep(story, model=model).plot("length", ax=ax)
+    figure.draw_without_rendering()
+    assert ax.get_legend().get_window_extent().y0 >= 0
+    assert ax.title.get_window_extent().y1 <= figure.bbox.y1

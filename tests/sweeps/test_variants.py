@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 from llmlab import Budget, BudgetExceeded, InputError, Lab, Price, Run, SweepRefused, compare, matches, read_prompts
+from tests.analysis.sweeps import words_on
 from tests.stub import Stub
 
 TICKETS = (
@@ -269,3 +270,29 @@ def test_a_comparison_of_the_embedded_model_and_a_server_resumes_after_a_kill(st
     assert 5 <= int(stored) < int(rows) == 48
     assert len(stub.bodies) == 12 + 1, "only the request that was in flight is sent again"
     assert headline.startswith(("Use", "No variant"))
+
+
+def test_a_key_in_extra_body_is_sent_and_never_kept(stub, tmp_path):
+    extras = {"api_key": "SECRET-1", "auth": {"token": "SECRET-2"}, "provider": {"only": ["a"]}}
+    run = lab_at(stub, extra_body=extras, store=tmp_path / "runs.db").sweep("Hi", "temperature", [0, 1], samples=2)
+    run.save(tmp_path / "rows.jsonl")
+    run.report(tmp_path / "report.html", metric="length")
+    assert stub.bodies[0]["api_key"] == "SECRET-1"
+    assert run.best("length").kwargs["provider"] == {"only": ["a"]}
+    assert not any(b"SECRET" in file.read_bytes() for file in tmp_path.iterdir())
+
+
+def test_a_query_takes_no_label_away_and_a_blank_topic_is_a_topic(stub):
+    stub.reply = lambda body: "billing or shipping"
+    tickets = pd.DataFrame(
+        {"prompt": list("abc"), "expected": ["billing", "shipping", "account"], "topic": ["x", None, "y"]}
+    )
+    run = lab_at(stub).sweep(tickets, "temperature", [1], samples=2)
+    part = run.query("expected != 'shipping'").query("expected == 'billing'")
+    assert part.score(right=matches("label")).frame.right.tolist() == [0, 0]
+    assert run.summary(by="topic").topic.fillna("none").tolist() == ["x", "none", "y"]
+
+
+def test_the_subtitle_names_every_model_unless_the_variants_do(stub):
+    run = lab_at(stub).compare("Hi", {"vllm/m": {}, "other": {"model": "vllm/n"}}, samples=2)
+    assert "m, n" in words_on(run.plot("length"))

@@ -22,7 +22,8 @@ _PICKED = re.compile(
 )
 _FINAL = re.compile(r"(?:final|最终|最終) ?$")
 _NOT_GIVEN = re.compile(
-    r"(?:wrong|incorrect|(?:if|whether|check|checking|verify|verifying|suppose|assume) (?:the|our|my|this|your)) $"
+    r"(?:wrong|incorrect|(?:if|whether|check|checking|verify|verifying|suppose|assume|thought) "
+    r"(?:the|our|my|this|your)) $"
     r"|[a-z]$"
 )
 _BOX = re.compile(r"\\boxed *(?:\{|([^\s{}$]+))")

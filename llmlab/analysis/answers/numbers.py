@@ -30,6 +30,9 @@ _EQUATION = re.compile(r"[^=]*[a-z][^=]*[-+][^=]*= ?0")  # such as a line's, who
 _RANGE_OR_DATE = re.compile(r"[\d.]+(?: ?- ?[\d.]+)+|\d+/\d+/\d+")
 _OPERATION = re.compile(r"[\\∞√π±]|[\w)] ?[-+*/^,<>_] ?[-(\w]|\d:\d|\d ?[a-z(]")
 _ASIDE = re.compile(r" \((?=[^()]*[A-Za-z=]{2}|[^()]* [*x+] )[^()]*\)(?! ?[-+*/^=])")
+_EXPLAINED = re.compile(
+    r"\s*(?:explanation|reason(?:ing)?|why|working|steps|confidence|here(?:'s| is) (?:why|how))\b", re.IGNORECASE
+)
 _EQUALS = re.compile(r"(?<![<>!])=|≈")
 
 
@@ -52,13 +55,18 @@ def _stated(text: str) -> str | None:
     for mark in marked(text):
         if answer := _in_mark(mark, text):
             return answer
-    return None if "\n" in text else _whole(text)
+    first, _, rest = text.partition("\n")
+    if rest and _EXPLAINED.match(rest):
+        return lone_number(first.rstrip(" ."))
+    return None if rest else _whole(text)
 
 
 def _in_mark(mark: Mark, text: str) -> str | None:
     is_working = mark.may_be_heading and bool(re.search(r"\d", text[mark.end : mark.end + 2 * _LONGEST]))
     if is_working and _EQUALS.search(mark.text) and not re.match(r"[A-Za-z] ?=[^=]*$|[^=(]*\(", mark.text):
         return None
+    if mark.boxed and re.fullmatch(r"\d+!", mark.text):  # a factorial, where elsewhere it is an exclamation
+        return mark.text
     if answer := _whole(mark.text):
         return answer
     said = _without_asides(mark.text if re.search(r"\d", mark.text) else in_digits(mark.text))
@@ -119,7 +127,12 @@ def _last(text: str, bold: list[str]) -> str | None:
     for line in reversed(text.split("\n")):
         line = _without_asides(line[-5 * _LONGEST :])
         if found := _asserted(line):
-            stressed = {one.answer for words in bold if words in line and words[-1:] != ":" for one in numerals(words)}
+            stressed = {
+                one.answer
+                for words in bold
+                if words in line and words[-1:] != ":" and f"{words}:" not in line
+                for one in numerals(words)
+            }
             return stressed.pop() if len(stressed) == 1 and "=" not in line else _unless_hedged(found, -1, line)
     return None
 
@@ -136,9 +149,9 @@ def _without_asides(text: str) -> str:
 def _unless_hedged(found: list[Numeral], place: int, text: str) -> str:
     """The first or the last number. "3 or 4" is neither, though "1/2 or 0.5" is one answer."""
     pair = found[:2] if place == 0 else found[-2:]
-    is_hedged = len(pair) == 2 and re.fullmatch(
-        r",? or (?:maybe |perhaps )?| ?或者? ?", text[pair[0].end : pair[1].start]
-    )
+    join = text[pair[0].end : pair[1].start] if len(pair) == 2 else ""
+    is_a_range = join == " and " and text.endswith("etween ", 0, pair[0].start)
+    is_hedged = is_a_range or re.fullmatch(r",? or (?:maybe |perhaps )?| ?或者? ?", join)
     if is_hedged and not same_number(pair[0].answer, pair[1].answer, _SAME_BUT_ROUNDED):
         return f"{pair[0].answer} or {pair[1].answer}"
     return pair[0 if is_hedged else place].answer

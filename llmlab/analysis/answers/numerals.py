@@ -17,8 +17,9 @@ _SCALES |= {"亿": 10**8, "億": 10**8, "억": 10**8, "万亿": 10**12}
 _SCALE = "|".join(sorted(_SCALES, key=len, reverse=True))
 _DECIMAL = r"(?:\d+(?:\.\d+)?|\.\d+)"
 NUMERAL = re.compile(
-    rf"""(?=[-\d.$€£¥₹₩n负])
-    (?P<minus> (?<![{CASED}\d)%^-]) - | (?<![{CASED}]) negative\  | 负 )?
+    rf"""(?=[-\d.$€£¥₹₩nm负])
+    (?P<minus> (?<![{CASED}\d)%^-]) - | (?<![{CASED}]) negative\  | 负
+              | (?: (?<=is\ ) | (?<=was\ ) | (?<=to\ ) | ^ ) minus\  )?     # but not "10 minus 5"
     {CURRENCY}? (?P<also_minus> (?<={CURRENCY}) - )?
     (?: (?<![{CASED}\d^_]) (?<!\^-) | (?<=USD|EUR|GBP|RMB|INR|usd|eur|gbp|rmb|inr) )
     (?: (?=\d) | (?<![\w.]) )                                           # .5, but not the stop of "and so on...5"
@@ -43,6 +44,7 @@ _IN_WORDS = re.compile(
     r"(?P<part>[ -](?:and a half|half|thirds?|quarters?|\w+ths?|point)\b(?<!month)(?<!months))?",
     re.IGNORECASE,
 )
+_POINTING = re.compile(r"\b(?:that|this|the|which|no|any|each|every|other|hard|tough|good) $", re.IGNORECASE)
 # Where there is a root, π or a bracketed fraction, the terms around it are one number.
 _EXPRESSION = re.compile(rf"(?<![{CASED}])[-(\d√π](?:[-+*/^()\d√π ]|\.(?=\d))*+")
 _COMPOUND = re.compile(r"[√π]|\)/|[/^]\(")
@@ -76,7 +78,9 @@ def in_digits(text: str) -> str:
     """English number words as digits. Inside a sentence, "one" is more often a pronoun, and stays."""
 
     def digits(words: re.Match[str]) -> str:
-        if words["part"] or (words[0].lower() == "one" and not re.fullmatch(r"\W*", text[words.end() :][:3])):
+        is_last = re.fullmatch(r"\W*", text[words.end() :][:3])
+        is_pronoun = not is_last or _POINTING.search(text, max(words.start() - 10, 0), words.start())
+        if words["part"] or (words[0].lower() == "one" and is_pronoun):
             return words[0]
         total = group = 0
         for word in re.findall(r"\w+", words[0].casefold()):

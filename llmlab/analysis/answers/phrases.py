@@ -54,4 +54,4 @@ def _finder(phrase: str) -> re.Pattern[str]:
 
 
 def _without_stop(text: str) -> str:
-    return text.rstrip(".。।") or text
+    return text.rstrip(".。।" if text[-2:-1].isdigit() else ".。।!") or text

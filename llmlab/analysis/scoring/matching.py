@@ -24,6 +24,7 @@ from llmlab.protocol.notes import Note, counted
 from llmlab.settings.catalogue import suggest
 
 MOST_LABELS = 1000
+ALL_ANSWERS = "llmlab answers"  # in the attrs of some of a run's rows, so that a query takes no label away
 LONGEST_LABEL = 100
 _FEW_LABELS = 10
 
@@ -95,7 +96,8 @@ class Matches(Scorer):
 
     def score(self, name: str, frame: pd.DataFrame, answered: Flags) -> Scored:
         questions = questions_in(frame, self.column, self.field)
-        key = _AnswerKey(self, questions)
+        others = frame.attrs.get(ALL_ANSWERS, {}).get(self.column, ()) if self.how == "label" else ()
+        key = _AnswerKey(self, [*questions, *(question_of("", cell, self.field) for cell in others)])
         asked = [question for question, is_answered in zip(questions, answered, strict=True) if is_answered]
         replies = map(self._reply, plain_values(frame["text"][answered]), plain_values(frame["tool_calls"][answered]))
         marks = list(map(cache(key.mark), replies, asked))

@@ -2,8 +2,10 @@
 
 import ast
 import inspect
+import re
 import textwrap
-from types import CodeType
+import zlib
+from types import CodeType, FunctionType
 
 _LONGEST = 2000
 
@@ -17,7 +19,24 @@ def rule_of(scorer: object) -> str:
         source = _lambda_source(scorer.__code__) if is_lambda else textwrap.dedent(inspect.getsource(scorer))
     except (OSError, SyntaxError, ValueError):
         return scorer.__name__
-    return source.strip()[:_LONGEST]
+    return source.strip()[:_LONGEST] + _what_it_reads(scorer)
+
+
+def _what_it_reads(function: FunctionType) -> str:
+    """The same source with other variables is another rule. Text is given as a checksum, since it may be a key."""
+    try:
+        outer = inspect.getclosurevars(function)
+    except ValueError:  # one of them has no value yet
+        return ""
+    defaults = {name: one.default for name, one in inspect.signature(function).parameters.items()}
+    facts = [
+        f"{name}={value!r}"
+        if isinstance(value, int | float)
+        else f"{name}: checksum {zlib.crc32(ascii(value).encode()):x}"
+        for name, value in {**outer.globals, **outer.nonlocals, **defaults}.items()
+        if isinstance(value, int | float | str | tuple | list | re.Pattern)
+    ]
+    return f"  # {', '.join(facts)}" if facts else ""
 
 
 def _lambda_source(code: CodeType) -> str:

@@ -6,6 +6,7 @@ from llmlab.analysis.differences import MISSING_ROWS, NEARLY_SAME, OTHER_MODEL, 
 from llmlab.analysis.metrics import Metric
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.selection import Selection
+from llmlab.analysis.summary import exempt
 from llmlab.protocol import ConditionInfo, RunInfo
 from llmlab.protocol.notes import listed
 from llmlab.sweeps.display.captions import number, span
@@ -15,12 +16,11 @@ _MOST_IN_A_SENTENCE = 160
 _OBSTACLES = {
     OTHER_MODEL: (
         "No verdict: the model changed along with the conditions",
-        "But the server answered {} with another model, so a difference may be the model's. Draw all rows afresh.",
+        "But the server answered {} with another model, so a difference may be the model's.",
     ),
     MISSING_ROWS: (
         "No verdict: missing rows could change it",
-        "But rows that failed, were never drawn or have no score leave open how it stands to {}. Running it again "
-        "draws only the rows that are missing.",
+        "But rows that failed, were never drawn or have no figure leave open how it stands to {}.",
     ),
 }
 
@@ -31,7 +31,8 @@ def advice(selection: Selection, metric: Metric, samples: Samples) -> tuple[str,
     labels, standing = info.labels, _standing(selection, metric, info)
     for verdict, (headline, cause) in _OBSTACLES.items():
         if unsettled := selection.with_verdict(verdict):
-            return headline, [standing, cause.format(_named([labels[number] for number in unsettled]))]
+            remedies = _remedies(samples, metric) if verdict == MISSING_ROWS else ["Draw all the rows afresh."]
+            return headline, [standing, cause.format(_named([labels[number] for number in unsettled])), *remedies]
     ties, beaten = ([labels[number] for number in numbers] for numbers in (selection.ties, selection.beaten))
     if ties and len(selection.with_verdict(SAME, NEARLY_SAME)) == len(selection.gaps):
         how = "the same" if len(selection.with_verdict(SAME)) == len(ties) else "almost the same"
@@ -69,6 +70,22 @@ def _headline(info: RunInfo, winner: int, ties: list[str], beaten: list[str]) ->
         return ", or ".join([f"Use {title}", *ties])
     others = ", ".join(ties)
     return f"Use {title}, or any of {others if len(others) <= _MOST_IN_A_HEADLINE else f'its {len(ties)} ties'}"
+
+
+def _remedies(samples: Samples, metric: Metric) -> list[str]:
+    lacks_figure = np.isnan(metric.of(samples)) & ~exempt(samples, metric)
+    is_final = samples.frame["error_kind"].notna().to_numpy()
+    causes = {
+        "Running it again draws only the rows that are missing.": len(samples) < samples.info.planned
+        or (~samples.answered & ~is_final).any(),
+        "Invalid, filtered and timed-out replies have no figure, but a pass-or-fail score counts them.": (
+            lacks_figure & is_final
+        ).any(),
+        "Give every reply a score: one that can't be read should fail, and not be passed over.": metric.name
+        in samples.info.scorings
+        and (lacks_figure & samples.answered).any(),
+    }
+    return [remedy for remedy, applies in causes.items() if applies]
 
 
 def _named(names: list[str]) -> str:

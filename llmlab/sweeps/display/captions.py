@@ -34,6 +34,8 @@ def span(low: float, high: float) -> str:
     if low > 0 and high - low < 0.05 * high:  # enough digits to tell the ends apart
         places = max(0, -math.floor(math.log10(high - low)))
         return f"{low:,.{places}f} to {high:,.{places}f}"
+    if abs(low) < abs(high) / 100:  # digits that small would only be noise beside the other end
+        low = round(low, 2 - math.floor(math.log10(abs(high))) - (abs(high) < 1))
     return f"{number(low)} to {number(high)}"
 
 
@@ -62,7 +64,8 @@ def chosen_rows(info: RunInfo) -> str:
 def about(samples: Samples, intervals: str = "", n: Sequence[int] | None = None) -> list[str]:
     """The phrases of a subtitle."""
     info = samples.info
-    models = [model for model in info.models if not any(model in variant for variant in info.variants)]
+    are_named = all(one.model_name in (one.variant or "") for one in info.conditions)
+    models = [] if are_named else info.models
     if len(models) > 1:
         models = [model.rpartition("/")[2] for model in models]
     held = held_fixed(info) or ("nothing else sent" if info.is_plain else "")

@@ -3,11 +3,13 @@
 import random
 import time
 from fractions import Fraction
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from llmlab import matches
 from llmlab.analysis.answers.choices import read_choice, stated_choice
 from llmlab.analysis.answers.fields import read_field
 from llmlab.analysis.answers.labels import Labels
@@ -92,3 +94,24 @@ def test_latex_has_the_value_that_math_verify_gives_it():
         reply = rf"After 3 steps, $x = \boxed{{{draw.choice(['', '-'])}{expression(draw)}}}$."
         theirs = math_verify.parse(reply, parsing_timeout=None)[0]
         assert float(Fraction(read_number(reply))) == pytest.approx(float(theirs), rel=1e-10, abs=1e-12), reply
+
+
+@pytest.mark.parametrize(
+    ("how", "expected", "reply", "passes"),
+    [
+        ("number", "1", "I can't help with that one.", False),
+        ("number", "1", "The answer is one.", True),
+        ("number", "5", "\\boxed{5!}", False),
+        ("number", "5", "It is 5!", True),
+        ("number", "4", "Between 3 and 4", False),
+        ("number", "-5", "The temperature is minus 5 degrees", True),
+        ("number", "5", "Take 10 minus 5", True),
+        ("number", "18", "**Day 3**: 18", True),
+        ("number", "18", "18\n\nExplanation: 9 eggs times 2", True),
+        ("exact", "Paris", "Paris!", True),
+        ("exact", "5", "5!", False),
+        ("choice", "B", "I first thought the answer is B, but actually it's C.", False),
+    ],
+)
+def test_what_only_looks_like_the_answer(how, expected, reply, passes):
+    assert matches(how)(SimpleNamespace(text=reply, expected=expected)) is passes
