@@ -44,6 +44,16 @@ def rate(mean, lowered, lost=0, lost_if_wrong=0):
     return World(draw, RATE)
 
 
+def settled_rate(hard_share):
+    """As at a low temperature: most prompts are nearly always right, and the hard ones seldom."""
+
+    def draw(luck, difficulty, effect):
+        chance = np.where(difficulty < 1 - hard_share, 0.998, 0.15) * 0.7**effect
+        return (luck < chance[..., None]).astype(float), chance
+
+    return World(draw, RATE)
+
+
 def lognormal(sigma, limit=LIMIT, long_share=0.0, typical=(15, 12)):
     """Lengths, of which `long_share` run to the limit. The median goes from `typical[0]` to that many times more.
 
@@ -139,4 +149,6 @@ WORLDS = {
     "lognormal with no bound": lognormal(1, limit=None, typical=(15, 3)),
     "diversity": diversity(),
     **{f"real {metric}": real(metric) for metric in ("length", "repetition", "diversity", "perplexity")},
+    "rate, a tenth of the prompts are hard": settled_rate(0.1),
+    "rate, half the prompts are hard": settled_rate(0.5),
 }

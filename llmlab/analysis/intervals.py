@@ -31,10 +31,8 @@ class Scale:
     low: float = 0
     high: float = math.inf
     rate: bool = False  # each is 0 or 1
-    reach: tuple[float, float] = (
-        1,
-        1,
-    )  # how far one unseen reply pulls a prompt's mean, as a share of the way to each bound
+    # How far one unseen reply pulls a prompt's mean, as a share of the way to each bound.
+    reach: tuple[float, float] = (1, 1)
     rows_for_spread: int = 2  # how many of one prompt's rows it takes to see them vary
 
 
@@ -143,6 +141,11 @@ def estimate(
     stand_in = np.where(stand_in == 0, 1, stand_in)
     below = np.where(np.isfinite(floor), mean - floor, np.where(least >= 0, mean, stand_in))
     above = np.where(np.isfinite(ceiling), ceiling - mean, stand_in)
+    if over == "samples":
+        # A right reply to the prompt that is always wrong would be a greater surprise than the overall mean suggests.
+        lowest, highest = _prompt_range(values, group, prompt, mean, 1 - found.variance / np.fmax(deviation**2, 1e-24))
+        unseen_share = UNSEEN / (UNSEEN + np.maximum(wanted - found.n, 0))  # missing rows stay at the bound itself
+        below, above = below + unseen_share * (highest - mean), above + unseen_share * (mean - lowest)
     down, up = scale.reach if over == "samples" else np.minimum(scale.reach, 1)
     below, above = below * down, above * up
     if greedy is not None and over == "samples":
@@ -175,8 +178,8 @@ def paired(
 
     return replace(
         found,
-        below=together(first.below, second.above),
-        above=together(first.above, second.below),
+        below=np.minimum(together(first.below, second.above), 1 + found.mean if scale.rate else np.inf),
+        above=np.minimum(together(first.above, second.below), 1 - found.mean if scale.rate else np.inf),
         floor=first.floor - second.ceiling,
         ceiling=first.ceiling - second.floor,
     )
@@ -244,6 +247,18 @@ def _observed(
         row_mean = np.bincount(group, values, groups) / rows
     unknown = np.full(groups, np.nan)
     return Means(mean, row_mean, rows, size, missing, variance, skewness, freedom, unknown, unknown, unknown, unknown)
+
+
+def _prompt_range(values: Floats, group: Ints, prompt: Ints, mean: Floats, between: Floats) -> tuple[Floats, Floats]:
+    """Each group's lowest and highest prompt, believed as far as the variance lies `between` prompts and not within."""
+    known = ~np.isnan(values)
+    cell = combined(group[known], prompt[known])
+    own = (np.bincount(cell, values[known]) / np.bincount(cell))[cell]
+    lowest, highest = mean.copy(), mean.copy()
+    np.fmin.at(lowest, group[known], own)
+    np.fmax.at(highest, group[known], own)
+    trust = np.clip(between, 0, 1)
+    return mean + trust * (lowest - mean), mean + trust * (highest - mean)
 
 
 def _largest(values: Ints, group: Ints, groups: int) -> Ints:

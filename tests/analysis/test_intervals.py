@@ -87,6 +87,20 @@ def test_prompts_weigh_the_same_however_many_of_their_rows_survive():
     assert one_group([1, 1, 1, 0, np.nan], RATE, prompts=[0, 0, 0, 1, 1]).mean == pytest.approx(0.5)
 
 
+@pytest.mark.parametrize("usual", [0, 1])
+def test_a_prompt_unlike_the_rest_has_room_for_its_own_luck(usual):
+    # Six alike in a row happen 12% of the time to a prompt that goes the other way 30% of the time.
+    low, high = limits([usual] * 66 + [1 - usual] * 6, RATE, prompts=np.repeat(np.arange(12), 6))
+    assert low < (11 * usual + abs(usual - 0.7)) / 12 < high
+
+
+def test_that_room_is_kept_against_a_greedy_baseline():
+    values, prompts, zeros = np.array([1.0] * 66 + [0.0] * 6), np.repeat(np.arange(12), 6), np.zeros(72, int)
+    sampled, greedy = (one_group(values, RATE, prompts, greedy=np.array([flag])) for flag in (False, True))
+    gaps = intervals.paired(values - values, zeros, prompts, np.array([72]), sampled, greedy, RATE, "samples")
+    assert gaps.interval()[1] > 0.3 / 12
+
+
 def test_differences_between_prompts_count_only_when_generalising():
     prompts = np.repeat(np.arange(30), 40)
     values = 20 + 5 * prompts + np.random.default_rng(0).normal(size=len(prompts))
@@ -117,7 +131,7 @@ MADE_UP = [name for name in worlds.WORLDS if not name.startswith("real")]
 
 
 @pytest.mark.parametrize("name", MADE_UP)
-@pytest.mark.parametrize("shape", [(1, 4, "samples"), (3, 8, "samples"), (20, 4, "prompts")])
+@pytest.mark.parametrize("shape", [(1, 4, "samples"), (3, 8, "samples"), (10, 4, "samples"), (20, 4, "prompts")])
 def test_simulated_intervals_cover_and_chance_is_seldom_a_finding(name, shape):
     found = coverage.cell(name, shape, sweeps=400)
     assert min(found["coverage"], found["difference"]) >= 0.915  # 93% less the simulation's error

@@ -300,3 +300,8 @@ def test_the_grid_shows_what_was_read_beside_what_was_expected():
     page = run_of(*rows).score(right=matches("number")).grid().markup
     for shown in ("&lt;i&gt; #### 18", "right 0 · read: 17", "expected: 4 or 5", "right 0 · read no answer"):
         assert shown in page
+
+
+def test_the_grid_does_not_repeat_a_reply_that_was_read_whole():
+    run = run_of({"text": "It is in Lisbon.", "expected": "Lisbon"}).score(right=matches("contains"))
+    assert "right 1 · read whole" in run.grid().markup

@@ -111,6 +111,8 @@ def _score(name: str, row: dict[Any, Any], info: RunInfo) -> str:
         return score
     if pd.isna(answer := row[column]):
         return joined(score, "read no answer")
+    if " " in answer and answer.casefold().split() == row["text"].casefold().split():
+        return joined(score, "read whole")
     return joined(score, f"read: {answer if len(answer) <= _LONGEST_ANSWER else f'{answer[:_LONGEST_ANSWER]}…'}")
 
 
