@@ -143,4 +143,4 @@ def test_the_rule_is_suggested_and_checked_before_any_request(stub, tmp_path, ca
     assert main(command) == 0
     assert "0.50 (0.27 to 0.73)" in capsys.readouterr().out
     assert main([*command, "--over", "samples"]) == 0
-    assert "0.50 (0.46 to 0.54)" in capsys.readouterr().out
+    assert "0.50 (0.42 to 0.58)" in capsys.readouterr().out  # 0 of 20 leaves a rate of up to 0.17 open
