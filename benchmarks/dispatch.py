@@ -19,7 +19,7 @@ from llmlab import Lab
 
 PROMPT = "Write one sentence about the sea."
 TEMPERATURES = [0.25, 0.5, 0.75, 1.0]
-ROUNDS = 3
+ROUNDS = 7
 # Delay in seconds, requests in flight, requests.
 CASES = [(0, 64, 2048), (0.2, 256, 3072)]
 
