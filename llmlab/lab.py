@@ -18,7 +18,9 @@ from llmlab.client.prices import Price
 from llmlab.client.running import running, start
 from llmlab.errors import InputError, StoreError
 from llmlab.protocol import Emit, Prompt
-from llmlab.settings import PARAMETERS, Settings, sweepable
+from llmlab.sampling import Stage
+from llmlab.settings import Settings, normalize
+from llmlab.settings.catalogue import main_parameters
 from llmlab.store.store import Store
 from llmlab.views.console import watch
 
@@ -63,6 +65,7 @@ class Lab:
         extra_body: More fields for every request's body.
         headers: More headers for every request.
         order: Whose order of sampler stages a local model follows: "transformers", "vllm" or "llamacpp".
+        stages: Your own stages for a local model's sampler, each made with `@stage`.
         tokenizer: For a transformers model that is already in memory.
         share: Whether local rows that have written the same so far are computed once.
 
@@ -89,6 +92,7 @@ class Lab:
         extra_body: dict[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
         order: str | None = None,
+        stages: Sequence[Stage] = (),
         tokenizer: Any = None,
         share: bool = True,
     ) -> None:
@@ -104,6 +108,7 @@ class Lab:
             "concurrency": concurrency,
             "timeout": timeout,
             "order": order,
+            "stages": tuple(stages) if isinstance(stages, Iterable) else (stages,),
             "share": share,
         }
         self._server_options: dict[str, Any] = {
@@ -115,8 +120,9 @@ class Lab:
         }
         this_model: dict[str, Any] = {"prices": prices, "fallback": fallback, "context": context}
         self.client = connect(model, tokenizer=tokenizer, **this_model, **self._server_options, **self._lab_options)
-        if order and not self.client.target.local:
-            raise InputError("order= is for a local model. A server applies the sampler's stages in its own order.")
+        if (order or stages) and not self.client.target.local:
+            given = "order" if order else "stages"
+            raise InputError(f"{given}= is for a local model. A server runs its own stages, in its own order.")
 
     def __setattr__(self, name: str, value: Any) -> None:
         # In place, so that an open panel follows. Not a property, since Tab completion won't look inside one.
@@ -234,7 +240,7 @@ class Lab:
 
         Args:
             prompts: Text, `raw("text")` or a list of messages; a list of those; or a frame, as from `read_prompts`.
-            parameter: A sampling parameter, or "max_tokens".
+            parameter: A sampling parameter, "max_tokens", or `extra(name)` for any other field of the body.
             values: Numbers, which are sent as written, or "off". By default the parameter's grid.
             by: Variants, for a curve each. They are given as to `compare`.
             samples: For each prompt and condition. The default is 8.
@@ -299,7 +305,8 @@ class Lab:
 
         Args:
             prompts: As for `sweep`, whose keywords it takes too.
-            parameters: By default all. One that can't be swept here is skipped, with the reason.
+            parameters: By default the everyday ones, your own stages, and any other that is switched on. One that can't
+                be swept here is skipped, with the reason.
 
         Example:
             lab.sensitivity("Name a fish.", ["temperature", "top_k"], temperature=1, max_tokens=8).plot()
@@ -309,7 +316,8 @@ class Lab:
 
         progress = keywords.pop("progress", True)
         design, draw = self._design(prompts, **keywords)
-        names = list(PARAMETERS) if parameters is None else _as_names(parameters)
+        usual = main_parameters(self.client.stages, normalize(design.base.settings))
+        names = usual if parameters is None else _as_names(parameters)
         design = replace(design, conditions=one_at_a_time(design.base, names))
         return watch(Job(partial(study, design, draw)), progress=progress)
 
@@ -413,10 +421,8 @@ class Lab:
         """`sweep` as a Job, which returns at once: `run = await lab.start_sweep("Hi", "temperature")`."""
         from llmlab.sweeps.conditions import swept
 
-        if sweepable(parameter).name in keywords:
-            raise InputError(f"{parameter} is being swept, so it can't also be held at {keywords[parameter]}.")
         design, draw = self._design(prompts, **keywords)
-        conditions = swept(design.conditions, sweepable(parameter), values)
+        conditions = swept(design.conditions, parameter, values, keywords)
         return start(f"a {parameter} sweep of {self.name}", self, partial(draw, replace(design, conditions=conditions)))
 
     @takes_settings(*_RUN_KEYWORDS)

@@ -197,7 +197,7 @@ def test_a_local_order_does_not_keep_a_lab_from_a_server(stub):
     lab.use("http/m", base_url=stub.url)
     assert lab.ask("a").model == "m"
     lab.use("local")
-    assert lab.client.dispatcher.backend.order == "vllm"
+    assert lab.client.dispatcher.backend.order.name == "vllm"
 
 
 def test_a_pickled_run_has_its_rows_and_no_key(stub):

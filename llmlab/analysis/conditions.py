@@ -8,8 +8,9 @@ import pandas as pd
 
 from llmlab.analysis.words import Flags
 from llmlab.errors import InputError
-from llmlab.protocol import RunInfo
+from llmlab.protocol import ConditionInfo, RunInfo
 from llmlab.settings import OFF, PARAMETERS, label_of, stored_as_written, sweepable
+from llmlab.settings.extra import NOT_SENT, label_of_json
 
 KEYS = ("variant", "parameter", "label", "value")
 
@@ -24,7 +25,7 @@ def keys_of(info: RunInfo) -> pd.DataFrame:
 
 
 def in_axis_order(parameter: str | None, values: Sequence[float | None]) -> list[int]:
-    """The values' places in the list, from left to right. None stands for `off`."""
+    """The values' places in the list, from left to right. None stands for `off` or a word, which keep their order."""
     numbers = np.nan_to_num(np.array(values, dtype=float), nan=-np.inf if off_comes_first(parameter) else np.inf)
     return [int(place) for place in np.argsort(numbers, kind="stable")]
 
@@ -54,9 +55,10 @@ def plainest(info: RunInfo, among: Sequence[int]) -> int:
 
     def rank(number: int) -> int:
         condition = info.conditions[number]
-        if condition.parameter is None or condition.value is None:
+        if condition.parameter is None or condition.label in (OFF, NOT_SENT):
             return 0
-        return 1 if condition.value == sweepable(condition.parameter).neutral else 2
+        entry = PARAMETERS.get(condition.parameter)
+        return 1 if entry and condition.value is not None and condition.value == entry.neutral else 2
 
     return min(among, key=rank)
 
@@ -77,16 +79,21 @@ def baselines(info: RunInfo, wanted: float | str | None, answered: Flags) -> dic
 
 
 def _at_equal_values(info: RunInfo, variant: str) -> dict[int, tuple[int, str]]:
-    theirs = {one.value: number for number, one in enumerate(info.conditions) if one.variant == variant}
+    theirs = {_place(one): number for number, one in enumerate(info.conditions) if one.variant == variant}
     others = {number: one for number, one in enumerate(info.conditions) if one.variant != variant}
-    if not any(one.value in theirs for one in others.values()):
+    if not any(_place(one) in theirs for one in others.values()):
         raise InputError("The variants have no value in common, so there is nothing to subtract. Use plot() or best().")
-    return {number: (theirs[one.value], variant) for number, one in others.items() if one.value in theirs}
+    return {number: (theirs[_place(one)], variant) for number, one in others.items() if _place(one) in theirs}
+
+
+def _place(condition: ConditionInfo) -> float | str | None:
+    """Its number, or else its word."""
+    return condition.label if condition.value is None else condition.value
 
 
 def _named(info: RunInfo, curve: list[int], wanted: float | str) -> int:
     names = {str(info.conditions[n].label) if info.parameter else info.labels[n]: n for n in curve}
-    spellings = [str(wanted)]
+    spellings = [str(wanted), label_of_json(wanted)]
     if info.parameter and wanted not in (*names, OFF):
         with suppress(InputError):
             parameter = sweepable(info.parameter)

@@ -9,7 +9,8 @@ from llmlab.errors import LabError
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = parser().parse_args(argv)
+    words = sys.argv[1:] if argv is None else argv
+    arguments = parser(words[0] if words else None).parse_args(words)
     # Imported only now, so that --help and a mistyped option answer at once.
     from llmlab.cli import commands
     from llmlab.views.console import printable

@@ -7,9 +7,6 @@ from pathlib import Path
 from typing import Any
 
 from llmlab.analysis.answers import RULE_NAMES
-from llmlab.settings import MAX_TOKENS, PARAMETERS
-
-SETTINGS = (*PARAMETERS, "max_tokens", "stop", "seed")
 
 
 class Parser(ArgumentParser):
@@ -19,19 +16,24 @@ class Parser(ArgumentParser):
         self._negative_number_matcher = re.compile(r"-\.?\d")
 
 
-def parser() -> ArgumentParser:
+def parser(chosen: str | None) -> ArgumentParser:
+    """Only the `chosen` command gets its groups of options, since the settings' bring NumPy."""
     root = Parser(prog="llmlab", description="See what LLM sampling parameters do.")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str, *groups: Callable[[ArgumentParser], None]) -> ArgumentParser:
         added: ArgumentParser = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.")
-        for group in groups:
+        for group in groups if name == chosen else ():
             group(added)
         return added
 
     of_a_run = _run, _scope, _call, _model, _store, _money
     sweep = command("sweep", "vary one parameter: a table, a plot and the rows on disk", *of_a_run)
-    sweep.add_argument("--param", default="temperature", help="the parameter to vary; default: %(default)s")
+    sweep.add_argument(
+        "--param",
+        default="temperature",
+        help="the parameter to vary, or extra:NAME for any other field of the body; default: %(default)s",
+    )
     sweep.add_argument("--values", help="such as 0,0.5,1 or off,10,50; default: the parameter's grid")
 
     command("compare", "rank models, wordings or settings on the same prompts", *of_a_run)
@@ -117,12 +119,20 @@ def _scope(command: ArgumentParser) -> None:
 
 
 def _call(command: ArgumentParser) -> None:
+    from llmlab.settings.catalogue import LISTINGS, MAX_TOKENS, PARAMETERS
+
     command.add_argument("--system", help="the system prompt")
     command.add_argument("--raw", action="store_true", help="continue the text, with no chat template")
     group = command.add_argument_group("settings", "A number is sent as written; `off` and `default` work too.")
     group.add_argument("--settings", metavar="FILE", help="a settings file, or a preset: cold, neutral, creative")
+    more = command.add_argument_group("more samplers")
     for parameter in (*PARAMETERS.values(), MAX_TOKENS):
-        group.add_argument(f"--{parameter.name.replace('_', '-')}", metavar="N", help=parameter.help)
+        option = f"--{parameter.name.replace('_', '-')}"
+        (more if parameter.folded else group).add_argument(option, metavar="N", help=parameter.help)
+    for name, listing in LISTINGS.items():
+        more.add_argument(
+            f"--{name.replace('_', '-')}", metavar="JSON", help=f"{listing.help} As in '{listing.example}'."
+        )
     group.add_argument("--stop", action="append", metavar="TEXT", help="End the reply at this text. May be repeated.")
     group.add_argument("--seed", metavar="N", help="Default: 0 for a sweep, and a fresh one for an ask.")
 

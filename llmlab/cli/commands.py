@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any
 
 import llmlab
 from llmlab.chat.display import reply_facts
-from llmlab.cli.arguments import SETTINGS
 from llmlab.cli.lessons import copy_lessons, open_lessons, run_lessons
 from llmlab.cli.output import FIXES, prepare_folder, say, show_run, write_run
 from llmlab.client.budget import Budget
@@ -21,7 +20,8 @@ from llmlab.errors import InputError, LabError, RequestFailed
 from llmlab.lab import Lab
 from llmlab.protocol import Prompt, raw
 from llmlab.protocol.notes import worded
-from llmlab.settings import Settings, sweepable
+from llmlab.settings import Settings
+from llmlab.settings.model import setting_names
 from llmlab.settings.typed import split_values
 from llmlab.views.console import watch
 
@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 def sweep(arguments: Namespace) -> None:
     parameter = arguments.param.replace("-", "_")
-    values = None if arguments.values is None else split_values(sweepable(parameter).name, arguments.values)
+    values = None if arguments.values is None else split_values(parameter, arguments.values)
     _run(arguments, partial(Lab.start_sweep, parameter=parameter, values=values, by=_variants(arguments)))
 
 
@@ -159,7 +159,9 @@ def _settings(name: str | None) -> Settings | None:
 
 
 def _keywords(arguments: Namespace) -> dict[str, Any]:
-    return {name: value for name in (*SETTINGS, "system") if (value := getattr(arguments, name)) is not None}
+    return {
+        name: value for name in (*setting_names(), "system") if (value := getattr(arguments, name, None)) is not None
+    }
 
 
 def _scorers(arguments: Namespace, prompts: Any) -> dict[str, Any]:

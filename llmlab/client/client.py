@@ -20,6 +20,7 @@ from llmlab.protocol.contradictions import CONTRADICTIONS, contradiction, fewest
 from llmlab.protocol.prompts import check_sendable, prompt_columns
 from llmlab.protocol.rows import Record
 from llmlab.providers import Target, build_request
+from llmlab.sampling import Order, Stage
 from llmlab.settings import Settings
 from llmlab.settings.stored import read_number
 from llmlab.store.store import Store
@@ -39,6 +40,7 @@ class ServerFacts:
 class Client:
     target: Target
     dispatcher: Dispatcher
+    order: Order | None = None  # of the sampler's stages, where it is known
     store: Store | None = None
     budgets: tuple[Budget, ...] = ()  # each request is charged to them all
     prices: Mapping[str, Price] = field(default_factory=dict)  # by model or full name; "" for a server's only one
@@ -51,6 +53,11 @@ class Client:
     @property
     def name(self) -> str:
         return f"{self.target.profile.name}/{self.target.model}".rstrip("/")
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        """The user's own."""
+        return self.order.own if self.order else ()
 
     @cached_property
     def tariff(self) -> Tariff | None:

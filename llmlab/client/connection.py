@@ -2,7 +2,8 @@
 
 import os
 import weakref
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from os import PathLike
 from typing import Any
 
@@ -13,6 +14,7 @@ from llmlab.client.jobs import in_background
 from llmlab.client.prices import Price
 from llmlab.errors import InputError
 from llmlab.providers import Profile, Target, get_profile, profile_names
+from llmlab.sampling import Stage, order_of
 from llmlab.settings.catalogue import suggest
 from llmlab.settings.stored import read_count
 from llmlab.store.store import Store
@@ -33,6 +35,8 @@ def connect(
     prices: Price | Mapping[str, Price] | None = None,
     fallback: str | None = None,
     context: int | None = None,
+    order: str | None = None,
+    stages: Iterable[Stage] = (),
     **dispatch: Any,
 ) -> Client:
     """Check and assemble. Nothing is sent, loaded or written."""
@@ -44,6 +48,12 @@ def connect(
     elif not isinstance(model, str | None):
         raise InputError(f"model can't be {model!r:.80}: give 'provider/model', a folder or a transformers model.")
     target = Target(*_profile_and_model(model, base_url, profile), base_url, extra_body)
+    sampler = order_of(target.profile.order) if target.profile.order else None
+    if target.local:
+        sampler = order_of(order or "transformers", stages)
+        dispatch |= {"order": sampler.name, "stages": sampler.own}
+        own = (setting.name for stage in sampler.own for setting in stage.settings)
+        target = replace(target, profile=target.profile.taking(own))
 
     if not isinstance(budget, Budget | None):
         raise InputError(f"budget can't be {budget!r}: give Budget(10) in US dollars, or Budget(tokens=2_000_000).")
@@ -58,6 +68,7 @@ def connect(
     client = Client(
         target,
         Dispatcher(target, **dispatch),
+        order=sampler,
         store=store,
         budgets=(budget,) if budget else (),
         prices=by_model,

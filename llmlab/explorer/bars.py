@@ -11,7 +11,7 @@ if TYPE_CHECKING:
 
 ENGINES = {"transformers": "transformers", "vllm": "vLLM", "llamacpp": "llama.cpp"}
 UNCERTAIN = "A range depends on the unseen tokens, which may be a few likely ones or very many unlikely ones."
-PENALISED = "* A penalty changed this token's logit."
+PENALISED = "* A penalty or a bias changed this token's logit."
 
 
 def percent(probability: float) -> str:
@@ -43,7 +43,9 @@ def stage_labels(outlook: Outlook) -> list[str]:
     """Each active stage in order, with what is left after those that cut."""
     labels, before = [], outlook.vocabulary
     for name, value, left in outlook.stages:
-        labels.append(f"{name} {value:g}" + (f" ({left:,} left)" if left != before else ""))
+        labels.append(
+            (name if isinstance(value, list) else f"{name} {value:g}") + (f" ({left:,} left)" if left != before else "")
+        )
         before = left
     return labels
 

@@ -10,6 +10,7 @@ from llmlab.errors import InputError
 from llmlab.explorer.inspection import Author, author_of, is_constrained, tokens_of
 from llmlab.protocol import RunInfo, ignore
 from llmlab.sampling import History, explain
+from llmlab.sampling.sampler import caught_up, keeps_state
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -83,9 +84,12 @@ async def _by_token(author: Author, info: RunInfo, old: Any, new: Any) -> dict[s
     for when, row in (("before", old), ("after", new)):
         condition = info.conditions[row.condition_id]
         if len(rivals) == 2 and not is_constrained(condition):
-            history = History(await author.prompt_tokens(row, condition), shared)
-            logits = (await model.logits([*history.prompt, *shared]))[-1]
-            final = explain(logits, condition.sent, history, condition.order or model.order).final
+            order, seed = author.order.renamed(condition.order or author.order.name), int(row.seed)
+            history = History(await author.prompt_tokens(row, condition), shared, model)
+            seen = len(shared) if keeps_state(order, condition.sent) else 0
+            *earlier, logits = await model.logits([*history.prompt, *shared], last=seen + 1)
+            history = caught_up(history, earlier, condition.sent, order, seed)
+            final = explain(logits, condition.sent, history, order, seed).final
             fork |= {f"{side}_p_{when}": final[token_id] for side, token_id in rivals.items()}
     return fork
 

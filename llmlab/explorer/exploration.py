@@ -2,24 +2,25 @@
 
 import secrets
 from collections.abc import Mapping
+from typing import Any
 
 from llmlab.client.client import Client
 from llmlab.errors import InputError
 from llmlab.explorer.next_token import ChosenToken, LocalModel, MadeUp, Server, Source
 from llmlab.explorer.outlook import Forecaster, Outlook
 from llmlab.protocol import Emit, Inspectable, Prompt
-from llmlab.sampling import sample
-from llmlab.settings import PARAMETERS, Settings, normalize
+from llmlab.sampling import History, Order, sample
+from llmlab.sampling.sampler import caught_up
+from llmlab.settings import Settings, normalize
+from llmlab.settings.catalogue import LISTINGS, parameters, stage_of
 
 ROWS = 12
-# The penalties need the logits and tokens of the whole text, which a server keeps to itself.
-SERVER_PARAMETERS = ("temperature", "top_p", "top_k", "min_p")
 
 
 class Exploration:
-    """The tokens chosen so far, and what `settings` make of the next one in the stage order called `order`."""
+    """The tokens chosen so far, and what `settings` make of the next one in this order of stages."""
 
-    def __init__(self, settings: Settings, order: str) -> None:
+    def __init__(self, settings: Settings, order: Order) -> None:
         self.settings = settings
         self.order = order
         self.chosen: list[ChosenToken] = []
@@ -43,7 +44,8 @@ class Exploration:
         """The next token under the present settings. After the end, the step at which the end was chosen."""
         step = self._steps[-1] or self._steps[-2]
         assert step is not None
-        return step.outlook(normalize(self.settings), self.order)
+        params = normalize(self.settings)
+        return step.outlook(params, self.order, self._history(step, params))
 
     async def pick(self, token: int | str, emit: Emit) -> None:
         """Go on with a token, given by its id or its text, even one that the settings cut."""
@@ -62,7 +64,7 @@ class Exploration:
         """Go on with a drawn token. With a seed in the settings, it is the one that the local model would draw."""
         step, params = self._open_step(), normalize(self.settings)
         seed = secrets.randbits(31) if params["seed"] is None else params["seed"]
-        token_id = sample(step.logits, params, step.candidates.history, seed, self.order)
+        token_id = sample(step.logits, params, self._history(step, params), seed, self.order)
         if token_id >= len(step.raw):
             raise InputError("The draw fell among the unseen tokens, whose text is unknown. Draw again, or pick one.")
         await self.pick(token_id, emit)
@@ -71,6 +73,12 @@ class Exploration:
         if self.chosen:
             self.chosen.pop()
             self._steps.pop()
+
+    def _history(self, step: Forecaster, params: Mapping[str, Any]) -> History:
+        """A stage that keeps a state goes through the earlier steps again, since the settings may have moved."""
+        history = step.candidates.history
+        earlier = [one.logits for one in self._steps[: len(history.generated)] if one]
+        return caught_up(history, earlier, params, self.order, params["seed"] or 0)
 
     def _open_step(self) -> Forecaster:
         if (step := self._steps[-1]) is None:
@@ -88,8 +96,13 @@ async def source_of(client: Client, subject: Prompt | Mapping[str, float], emit:
 
 def parameters_of(client: Client, subject: Prompt | Mapping[str, float]) -> list[str]:
     """The parameters whose effect can be worked out for this subject."""
-    on_server = not isinstance(subject, Mapping) and not client.target.local
-    return list(SERVER_PARAMETERS if on_server else PARAMETERS)
+    has_tokens = isinstance(subject, Mapping) or client.target.local  # a server keeps its token ids to itself
+    has_tail = MadeUp(subject).is_whole if isinstance(subject, Mapping) else client.target.local
+    return [
+        name
+        for name in (*parameters(client.stages), *LISTINGS)
+        if (stage := stage_of(name)) and (has_tokens or not stage.penalises) and (has_tail or not stage.needs_tail)
+    ]
 
 
 async def _step(source: Source, chosen: list[ChosenToken], emit: Emit) -> Forecaster | None:

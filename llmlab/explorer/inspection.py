@@ -14,7 +14,8 @@ from llmlab.client.records import Exchange
 from llmlab.errors import InputError
 from llmlab.protocol import Completion, ConditionInfo, Emit, Inspectable, Options, Progress, RunInfo, ignore
 from llmlab.protocol.prompts import prompt_from_columns
-from llmlab.sampling import History, explain, log_sum_exp
+from llmlab.sampling import History, Order, explain, log_sum_exp, order_of
+from llmlab.sampling.fingerprint import fingerprint
 from llmlab.settings import Settings
 from llmlab.tools.tools import forces_a_call
 
@@ -43,12 +44,14 @@ async def token_statistics(
     means = np.full((len(frame), 2), np.nan)
     for done, ((model, opening, generated), indices) in enumerate(groups.items(), 1):
         means[indices] = 0
+        states: dict[int, dict[str, Any]] = {index: {} for index in indices}
         async for start, logits in _replay(model, opening, generated):
             logprobs = frame["logprobs"].iloc[indices[0]][start:]
             _require_same_model(logits, generated[start:], logprobs, conditions[indices[0]].model)
             for index in indices:
-                params, order = conditions[index].sent, conditions[index].order or model.order
-                sums = await asyncio.to_thread(_sums, logits, params, order, opening, generated, start)
+                order, seed = authors[frame["condition_id"].iloc[index]].order, int(frame["seed"].iloc[index])
+                history = History(opening, generated, model, states[index])
+                sums = await asyncio.to_thread(_sums, logits, conditions[index].sent, order, history, start, seed)
                 means[index] += sums / len(generated)
         emit(Progress(done, len(groups), "text"))
     return pd.DataFrame(means, columns=["entropy", "kept"], index=frame.index)
@@ -78,6 +81,7 @@ class Author:
 
     client: Client
     model: Inspectable
+    order: Order  # in which the rows were drawn
 
     async def prompt_tokens(self, row: Any, condition: ConditionInfo) -> list[int]:
         """The tokens that it read before writing this row."""
@@ -91,8 +95,20 @@ async def author_of(clients: Sequence[Client], condition: ConditionInfo, emit: E
     for client in clients:
         if client.name == condition.model_name and isinstance(backend := client.dispatcher.backend, Inspectable):
             await client.model_info(emit)
-            return Author(client, backend)
+            return Author(client, backend, _order_of(condition, clients))
     return None
+
+
+def _order_of(condition: ConditionInfo, clients: Sequence[Client]) -> Order:
+    """With those of the user's stages that ran, which must be at hand as they were."""
+    own = {stage.name: stage for client in clients for stage in client.stages}
+    for name, ran in getattr(condition, "stages", {}).items():
+        if name not in own or fingerprint(own[name].function) != ran["fingerprint"]:
+            raise InputError(
+                f"These rows were drawn with the stage {name}, which this Lab lacks or has changed since. "
+                "Sweep again, and look into that run."
+            )
+    return order_of(condition.order or "transformers", own.values())
 
 
 async def _required_author(clients: Sequence[Client], condition: ConditionInfo, emit: Emit) -> Author:
@@ -139,12 +155,8 @@ def _require_same_model(
 
 
 def _sums(
-    logits: NDArray[np.float32],
-    params: Mapping[str, Any],
-    order: str,
-    prompt: Sequence[int],
-    generated: Sequence[int],
-    start: int,
+    logits: NDArray[np.float32], params: Mapping[str, Any], order: Order, whole: History, start: int, seed: int
 ) -> NDArray[np.float64]:
-    steps = (explain(row, params, History(prompt, generated[:at]), order) for at, row in enumerate(logits, start))
+    histories = (replace(whole, generated=whole.generated[:at]) for at in range(start, start + len(logits)))
+    steps = (explain(row, params, history, order, seed) for row, history in zip(logits, histories, strict=True))
     return np.asarray(np.sum([(step.entropy, step.kept) for step in steps], axis=0))

@@ -54,7 +54,9 @@ class LocalModel:
         self._request = client.request(prompt, Settings())
 
     async def after(self, chosen: Sequence[ChosenToken], emit: Emit) -> Candidates | None:
-        history = History(await self._model.encode(self._request, emit), [choice.token_id for choice in chosen])
+        history = History(
+            await self._model.encode(self._request, emit), [choice.token_id for choice in chosen], self._model
+        )
         if chosen and self._model.ends_reply(chosen[-1].token_id):
             return None
         logits = (await self._model.logits([*history.prompt, *history.generated]))[-1]
@@ -126,15 +128,25 @@ class MadeUp:
         scale = 100 if math.isclose(total, 100, rel_tol=TOLERANCE) else 1
         if not 0 < total / scale <= 1 + TOLERANCE:
             raise InputError(f"These probabilities add up to {total:g}. Make that 1 or less, or 100 for percentages.")
+        self.is_whole = 1 - total / scale <= TOLERANCE
         self._probabilities = [(token, share / scale) for token, share in probabilities.items()]
 
     async def after(self, chosen: Sequence[ChosenToken], emit: Emit) -> Candidates:
-        history = History((), [choice.token_id for choice in chosen])
+        history = History((), [choice.token_id for choice in chosen], self)
         origin = "Made-up probabilities, the same at every step. Their logarithms are the logits."
         return _listed(self._probabilities, origin, history)
 
     def join(self, chosen: Sequence[ChosenToken]) -> str:
         return " ".join(choice.text for choice in chosen)
+
+    def token_text(self, token_id: int) -> str:
+        return self._probabilities[token_id][0]
+
+    def token_ids(self, text: str) -> list[int]:
+        names = [name for name, _ in self._probabilities]
+        if text not in names:
+            raise InputError(f"{text!r} is not one of the made-up tokens.")
+        return [names.index(text)]
 
 
 def _listed(tokens: Sequence[tuple[str, float]], origin: str, history: History, complete: bool = True) -> Candidates:

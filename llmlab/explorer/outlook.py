@@ -1,6 +1,6 @@
 """What the sampler makes of one set of candidates, cut down to what fits a chart."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from llmlab.explorer.next_token import Candidates
 from llmlab.explorer.unseen import Cases, cases, guesses
-from llmlab.sampling import Distribution, explain
-from llmlab.sampling.stages import STAGES
+from llmlab.sampling import Distribution, History, Order, explain
+from llmlab.sampling.sampler import apply
 
 PROMOTED = 3  # the likeliest final tokens always get a bar, however unlikely they were raw
 
@@ -37,7 +37,7 @@ class Outlook:
     entropy: float | None
     raw_entropy: float | None
     order: str
-    stages: list[tuple[str, float, int | None]]  # each active stage, its value, and the tokens left after it
+    stages: list[tuple[str, Any, int | None]]  # each active stage, its value, and the tokens left after it
     origin: str
 
     @property
@@ -61,11 +61,11 @@ class Forecaster:
         self.raw = untouched.raw[: self._known]
         self._raw_entropy = None if candidates.unseen else untouched.entropy
 
-    def outlook(self, params: Mapping[str, Any], order: str) -> Outlook:
-        ways = cases(self.candidates, params, order)
+    def outlook(self, params: Mapping[str, Any], order: Order, history: History) -> Outlook:
+        ways = cases(self.candidates, params, order, history)
         first = ways[0][0]
         shown = self._shown(first)
-        bars = [self._bar(*token, ways) for token in zip(shown, self._penalties(shown, params), strict=True)]
+        bars = [self._bar(*token, ways) for token in zip(shown, self._penalties(shown, params, order), strict=True)]
         settled = all(result.kept == first.kept and not result.final[self._known :].any() for result, _ in ways)
         stages = [(name, params[name], None if self.candidates.unseen else left) for name, left in first.stages]
         return Outlook(
@@ -75,9 +75,9 @@ class Forecaster:
             kept=first.kept if settled else None,
             entropy=first.entropy if settled else None,
             raw_entropy=self._raw_entropy,
-            order=order,
+            order=order.name,
             stages=stages,
-            origin=self.candidates.origin,
+            origin=" ".join([self.candidates.origin, *_on_chance(order, params)]),
         )
 
     def _shown(self, result: Distribution) -> list[int]:
@@ -90,13 +90,13 @@ class Forecaster:
         spare = [token_id for token_id in reversed(self._likeliest) if token_id not in leaders][: len(lifted)]
         return [token_id for token_id in self._likeliest if token_id not in spare] + lifted
 
-    def _penalties(self, shown: list[int], params: Mapping[str, Any]) -> list[float]:
+    def _penalties(self, shown: list[int], params: Mapping[str, Any], order: Order) -> list[float]:
         logits, history = self.candidates.logits, self.candidates.history
         change = np.zeros(len(shown))
-        for name, stage in STAGES.items():
-            if name.endswith("_penalty") and params.get(name) is not None:
-                change += stage(logits, params[name], history)[shown] - logits[shown]
-        return list(map(float, change))
+        for stage in order.stages:
+            if stage.penalises and stage.runs(params):
+                change += apply(stage, logits, params, history)[shown] - logits[shown]
+        return list(map(float, np.nan_to_num(change, neginf=0)))  # a ban shows as a cut
 
     def _bar(self, token_id: int, penalty: float, ways: Cases) -> Bar:
         finals = [float(result.final[token_id]) * scale for result, scale in ways]
@@ -117,6 +117,14 @@ class Forecaster:
         text = f"{others:,} others" if not unseen else f"{others:,} others + unseen" if others else "unseen"
         finals = [max(rest(result.final) * scale + (1 - scale), 0) for result, scale in ways]
         return Bar(None, text, rest(self.raw) + unseen, *_span(finals))
+
+
+def _on_chance(order: Order, params: Mapping[str, Any]) -> Iterator[str]:
+    for stage in order.stages:
+        if stage.by_chance and 0 < (params.get(stage.name) or 0) < 1:
+            yield f"{stage.name} is a chance, so Final averages the draws with and without its cut."
+        elif "random" in stage.arguments and stage.runs(params):
+            yield f"{stage.name} is random, so Final is its outcome for one seed."
 
 
 def _span(finals: list[float]) -> tuple[float, float]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from llmlab.explorer.next_token import Candidates
-from llmlab.sampling import Distribution, Scores, explain
+from llmlab.sampling import Distribution, History, Order, Scores, explain
 
 LARGEST_VOCABULARY = 200_000
 
@@ -36,14 +36,15 @@ def guesses(candidates: Candidates, params: Mapping[str, Any]) -> list[Scores]:
     return [np.append(logits, _stand_ins(unseen, level)) for level in possible]
 
 
-def cases(candidates: Candidates, params: Mapping[str, Any], order: str) -> Cases:
+def cases(candidates: Candidates, params: Mapping[str, Any], order: Order, history: History) -> Cases:
     """Each extreme way that the sampler could come out. With nothing unseen there is one."""
-    seen, history = len(candidates.logits), candidates.history
-    results = [explain(logits, params, history, order) for logits in guesses(candidates, params)]
+    seen, seed = len(candidates.logits), params.get("seed") or 0
+    results = [explain(logits, params, history, order, seed) for logits in guesses(candidates, params)]
     # Where the guesses cut at different places, any seen token between them could be the last one kept.
     counts = [result.kept for result in results]
     for count in range(min(counts) + 1, min(max(counts), seen + 1)):
-        results.append(explain(candidates.logits, {**params, "top_p": None, "min_p": None, "top_k": count}, history))
+        uncut = {stage.name: None for stage in order.stages if stage.truncates}
+        results.append(explain(candidates.logits, {**params, **uncut, "top_k": count}, history))
     return [(result, factor) for result in results for factor in _leeway(result, seen, params)]
 
 

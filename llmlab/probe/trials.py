@@ -14,8 +14,10 @@ from llmlab.client.client import Client
 from llmlab.errors import InputError, ProviderUnusable, RequestFailed, TransientFailure
 from llmlab.protocol import Emit, Progress, Request, ignore
 from llmlab.providers import drop_reason, in_range
-from llmlab.settings import MAX_TOKENS, OFF, PARAMETERS, Settings, sweepable
-from llmlab.settings.catalogue import suggest
+from llmlab.sampling.orders import SHIPPED
+from llmlab.settings import OFF, PARAMETERS, Settings, sweepable
+from llmlab.settings.catalogue import LISTINGS, main_parameters, stage_of, suggest
+from llmlab.settings.model import setting_names
 
 Verdict = Literal["honoured", "ignored", "rejected", "inconclusive", "not sent"]
 Outcome = tuple[Verdict, str]
@@ -29,16 +31,8 @@ _WORDY_PROMPTS = (
     "Write a song about rain, with a chorus that repeats.",
     "Explain how to make tea, step by step.",
 )
-# Each leaves only the likeliest token: no vocabulary is so large that it has less than a millionth.
-_COLLAPSING = {"top_k": 1, "top_p": 1e-6, "min_p": 1}
-# The strongest values that providers take: against repetition, then the other way where there is one.
-_PENALISING = {
-    "frequency_penalty": (2, -2),
-    "presence_penalty": (2, -2),
-    "repetition_penalty": (2, 0.5),
-    "no_repeat_ngram_size": (1, 2),
-}
 _ENOUGH_REPEATS = 10
+_ALL_OFF = Settings(**{name: OFF for name, parameter in PARAMETERS.items() if not parameter.folded})
 
 
 @dataclass(frozen=True)
@@ -63,9 +57,9 @@ class _Trials:
         self._client, self._emit = client, emit
         self._done: dict[str, list[str]] = {}
 
-    async def samples(self, **settings: Any) -> list[str]:
+    async def samples(self, attempt: str = "", **settings: Any) -> list[str]:
         """Short replies to one open prompt, each with its own seed unless one is given."""
-        return await self._texts(self.sampled_requests(**settings), "")
+        return await self._texts(self.sampled_requests(**settings), attempt)
 
     async def greedy(self, attempt: str = "", **settings: Any) -> list[str]:
         """A greedy reply to each wordy prompt."""
@@ -87,7 +81,7 @@ class _Trials:
         return True
 
     def _request(self, prompt: str, seed: int, settings: dict[str, Any]) -> Request:
-        request = self._client.request(prompt, Settings(**dict.fromkeys(PARAMETERS, OFF)).overridden(**settings))
+        request = self._client.request(prompt, _ALL_OFF.overridden(**settings))
         return request if "seed" in settings else request.with_seed(seed)
 
     async def _texts(self, requests: list[Request], attempt: str) -> list[str]:
@@ -111,9 +105,10 @@ class _Trials:
 
 
 async def probe(client: Client, parameters: Sequence[str] | None, emit: Emit) -> list[Finding]:
-    """A finding for each name: the sampling parameters by default; `max_tokens`, `stop` and `seed` on request."""
-    names = list(dict.fromkeys(PARAMETERS if parameters is None else parameters))
-    known = [*PARAMETERS, MAX_TOKENS.name, "stop", "seed"]
+    """A finding for each name. By default those are the everyday parameters, and each other stage that is sent."""
+    sent = [stage.name for stage in (*SHIPPED, *client.stages) if not drop_reason(client.target, stage.name)]
+    names = list(dict.fromkeys([*main_parameters((), {}), *sent] if parameters is None else parameters))
+    known = setting_names()
     if unknown := [name for name in names if name not in known]:
         raise InputError(f"Can't probe {unknown[0]!r}. {suggest(unknown[0], known)}")
     trials, findings = _Trials(client, emit), list[Finding]()
@@ -129,12 +124,32 @@ async def probe(client: Client, parameters: Sequence[str] | None, emit: Emit) ->
 def most_requests(client: Client, name: str) -> list[Request]:
     """As many requests, and as large, as the probe of one field sends to a server that answers them all."""
     trials = _Trials(client, ignore)
-    sampled, greedy = _MOST_SETS[_check_of(name)]
+    sampled, greedy = _MOST_SETS[_check_of(stage.name if (stage := stage_of(name)) else name)]
     return trials.sampled_requests() * sampled + trials.greedy_requests() * greedy
 
 
 def _check_of(name: str) -> Check:
-    return _truncation if name in _COLLAPSING else _CHECKS.get(name, _penalty)
+    stage = stage_of(name)
+    if stage and name != stage.name:
+        return _knob
+    if stage and stage.leaves_one is not None:
+        return _truncation
+    return _seeded if stage and stage.needs_tail else _CHECKS.get(name, _penalty)
+
+
+def _extremes(name: str) -> list[dict[str, Any]]:
+    """The settings to try it with: those that its stage declares, or else the ends of its grid."""
+    if (stage := stage_of(name)) and stage.extremes:
+        return [dict(settings) for settings in stage.extremes]
+    return [{name: value} for value in (sweepable(name).grid[-1], sweepable(name).grid[0])]
+
+
+def _within_range(trials: _Trials, name: str) -> list[dict[str, Any]]:
+    return [one for one in _extremes(name) if name in LISTINGS or in_range(trials.target, name, one[name])]
+
+
+def _written(name: str, settings: dict[str, Any]) -> str:
+    return f"{settings[name]}" if name in LISTINGS else f"{settings[name]:g}"
 
 
 async def _examine(trials: _Trials, name: str) -> Outcome:
@@ -151,7 +166,10 @@ async def _examine(trials: _Trials, name: str) -> Outcome:
             trials.hot = 1  # many services stop there
             return await _examine(trials, name)
         # The field is to blame only if an everyday value fails too, and the same request passes without it.
-        everyday = {"stop": ["END"], "seed": 1}.get(name) or sweepable(name).default or 0.5
+        plain = {"stop": ["END"], "seed": 1}.get(name)
+        everyday = plain or (
+            LISTINGS[name].default or _extremes(name)[0][name] if name in LISTINGS else sweepable(name).default or 0.5
+        )
         if isinstance(failure, FieldRejected):
             suspect = failure.setting == name
         else:
@@ -162,10 +180,10 @@ async def _examine(trials: _Trials, name: str) -> Outcome:
 
 
 async def _truncation(trials: _Trials, name: str) -> Outcome:
-    value = _COLLAPSING[name]
+    value = next(stage.leaves_one for stage in SHIPPED if stage.name == name and stage.leaves_one is not None)
     if not in_range(trials.target, name, value):
         return "inconclusive", f"the profile's range rules out {name}={value:g}, which the probe needs"
-    cut = len(set(await trials.samples(**{name: value})))
+    cut = len(set(await trials.samples("", **{name: value})))
     seen = f"{cut} different of {SAMPLES} replies at {name}={value:g} and temperature {trials.hot:g}"
     if _varied(cut):
         return "ignored", f"sent, no effect seen: {seen}, which leaves only one possible"
@@ -193,31 +211,54 @@ async def _seed(trials: _Trials, name: str) -> Outcome:
 
 async def _penalty(trials: _Trials, name: str) -> Outcome:
     """Also the check for a parameter that the probe knows nothing of, which it never calls ignored."""
-    grid = PARAMETERS[name].grid
-    values = [v for v in _PENALISING.get(name, (grid[-1], grid[0])) if in_range(trials.target, name, v)]
+    values = _within_range(trials, name)
     plain, again = await trials.greedy(), await trials.greedy("again")
     unsteady = sum(first != second for first, second in zip(plain, again, strict=True))
     changes, count, repeats = 0, len(plain), _repeats(plain)
     for value in values:
-        texts = await trials.greedy("", **{name: value})
+        texts = await trials.greedy("", **value)
         changed = sum(text not in pair for text, *pair in zip(texts, plain, again, strict=True))
-        seen = f"{name}={value:g} changed {changed} of {count} greedy replies"
+        seen = f"{name}={_written(name, value)} changed {changed} of {count} greedy replies"
         if changed >= count - 1 and not unsteady:
             return "honoured", f"{seen}; asking again without it changed none"
         if changed >= count - 1 and min(repeats, _repeats(again)) >= max(_ENOUGH_REPEATS, 4 * _repeats(texts)):
             return "honoured", f"{seen}, and cut their repeated words from {repeats} to {_repeats(texts)}"
         changes += changed
-    seen = (
-        f"{name} at {' and '.join(f'{v:g}' for v in values)} changed {changes} of {count * len(values)} greedy replies"
-    )
+    tried = " and ".join(_written(name, value) for value in values)
+    seen = f"{name} at {tried} changed {changes} of {count * len(values)} greedy replies"
     # One change is allowed for: batched arithmetic can tip a near tie.
     if changes > 1 or unsteady > 1:
         return "inconclusive", f"{seen}, and asking again without it changed {unsteady} of {count}"
-    # A presence penalty doesn't grow, so it can't break a single loop that the model is sure of.
-    too_sure = name == "presence_penalty" and len(set(plain)) < count
-    if name not in _PENALISING or len(values) < 2 or repeats < _ENOUGH_REPEATS or too_sure:
+    stage = stage_of(name)
+    # A penalty that doesn't grow can't break a single loop that the model is sure of.
+    too_sure = stage and stage.is_slight and len(set(plain)) < count
+    if not stage or len(values) < len(stage.extremes) or repeats < _ENOUGH_REPEATS or too_sure:
         return "inconclusive", f"sent, no effect seen: {seen}, but these replies gave it little to act on"
     return "ignored", f"sent, no effect seen: {seen}, though they repeat {repeats} words"
+
+
+async def _seeded(trials: _Trials, name: str) -> Outcome:
+    """For a stage that may do nothing to greedy decoding: do the same seeds give other replies with it?"""
+    if not (values := _within_range(trials, name)):
+        return "inconclusive", "the profile's range rules out the values that the probe needs"
+    plain, again = await trials.samples(temperature=1), await trials.samples("again", temperature=1)
+    if sum(first != second for first, second in zip(plain, again, strict=True)) > 1:
+        return "inconclusive", "the same seeds gave other replies, so a change would show nothing"
+    texts = await trials.samples(temperature=1, **values[0])
+    changed = sum(text not in pair for text, *pair in zip(texts, plain, again, strict=True))
+    seen = f"{name}={_written(name, values[0])} changed {changed} of {SAMPLES} replies with the same seeds"
+    if changed >= SAMPLES - 2:
+        return "honoured", seen
+    is_sure = changed <= 1 and (stage := stage_of(name)) and stage.extremes
+    return ("ignored", f"sent, no effect seen: {seen}") if is_sure else ("inconclusive", seen)
+
+
+async def _knob(trials: _Trials, name: str) -> Outcome:
+    """A knob is as good as its stage."""
+    stage = stage_of(name)
+    assert stage is not None
+    verdict, evidence = await _examine(trials, stage.name)
+    return verdict, f"it is a knob of {stage.name}, and that was probed: {evidence}"
 
 
 async def _max_tokens(trials: _Trials, name: str) -> Outcome:
@@ -248,6 +289,7 @@ _MOST_SETS: dict[Check, tuple[int, int]] = {
     _truncation: (2, 0),
     _temperature: (3, 0),
     _seed: (2, 0),
+    _seeded: (3, 0),
     _penalty: (0, 4),
     _max_tokens: (0, 2),
     _stop: (0, 2),

@@ -38,8 +38,6 @@ class Backend(Protocol):
 class Inspectable(Protocol):
     """A backend whose model is in this process, so that its whole distribution can be seen."""
 
-    order: str  # whose order of sampler stages it follows
-
     async def encode(self, request: Request, emit: Emit) -> list[int]:
         """The prompt's tokens, chat template included."""
 
@@ -48,6 +46,8 @@ class Inspectable(Protocol):
 
     def token_text(self, token_id: int) -> str:
         """One token for display; part of a character shows as escaped bytes. Needs the model loaded."""
+
+    def token_ids(self, text: str) -> Sequence[int]: ...
 
     def decode(self, token_ids: Sequence[int]) -> str: ...
 

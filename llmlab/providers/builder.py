@@ -10,6 +10,7 @@ from llmlab.protocol.prompts import as_messages
 from llmlab.providers.profile import OPTIONS, Rule
 from llmlab.providers.target import Target, merged, providers_taking
 from llmlab.settings import PARAMETERS, Settings, normalize, state_of
+from llmlab.settings.catalogue import is_folded
 
 _NO_OPTIONS = Options()
 
@@ -20,7 +21,11 @@ def build_request(target: Target, prompt: Prompt, settings: Settings, options: O
 
     numbers = normalize(settings)
     greedy = numbers["temperature"] == 0
-    steps = tuple(_step(target, name, getattr(settings, name), number, greedy) for name, number in numbers.items())
+    steps = tuple(
+        _step(target, name, getattr(settings, name), number, greedy)
+        for name, number in numbers.items()
+        if not is_folded(name) or _is_in_use(target, name, number, settings)
+    )
     for step in steps:
         if step.field:
             body[step.field] = step.sent
@@ -50,6 +55,12 @@ def build_request(target: Target, prompt: Prompt, settings: Settings, options: O
         seed_field=(seed.wire or "seed") if takes_seed else None,
         key_variable=target.key_variable,
     )
+
+
+def _is_in_use(target: Target, name: str, number: Any, settings: Settings) -> bool:
+    """A setting that is folded away is in the trace only then."""
+    is_set = number is not None or getattr(settings, name) is not None
+    return is_set or target.rule(name).when_unset is not None or bool(target.extra_body and target.extra_field(name))
 
 
 def _what_to_say(target: Target, prompt: Prompt, options: Options) -> dict[str, Any]:
@@ -112,7 +123,7 @@ def _adjusted(target: Target, name: str, rule: Rule, value: Any, greedy: bool) -
     """What the provider needs in place of `value`, and why."""
     provider = target.profile.name
     if value is not None:
-        _check_range(target, name, len(value) if name == "stop" else value)
+        _check_range(target, name, len(value) if isinstance(value, list) else value)
     if greedy and rule.when_greedy is not None and value != rule.when_greedy:
         return rule.when_greedy, f"{provider} needs {name} {rule.when_greedy:g} at temperature 0, where it does nothing"
     if value is None and rule.when_unset is not None:

@@ -2,7 +2,7 @@
 
 import re
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache
 from os import PathLike
 from pathlib import Path
@@ -13,7 +13,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, f
 from llmlab.errors import InputError
 from llmlab.resources import shipped
 from llmlab.settings import PARAMETERS
-from llmlab.settings.catalogue import suggest
+from llmlab.settings.catalogue import LISTINGS, suggest
 from llmlab.settings.model import MAX_FILE_BYTES, PLAIN
 
 OPTIONS = ("tools", "tool_choice", "response_format", "logprobs")
@@ -21,7 +21,7 @@ OPTIONS = ("tools", "tool_choice", "response_format", "logprobs")
 
 def field_names() -> list[str]:
     """Everything that a profile can have a rule for."""
-    return [*PARAMETERS, *PLAIN, *OPTIONS]
+    return [*PARAMETERS, *LISTINGS, *PLAIN, *OPTIONS]
 
 
 class _Table(BaseModel):
@@ -108,6 +108,7 @@ class Profile(_Table):
     continues_assistant: bool = False
     stream_usage: bool = False  # a stream reports usage only if asked
     logprobs_kind: Literal["raw", "processed", "unknown"] = "unknown"
+    order: Literal["transformers", "vllm", "llamacpp"] | None = None  # of a server's stages, where it is known
     anti_repetition: bool = True  # the switch for the rules' `fill`
     unverified: tuple[str, ...] = ()  # sent, but perhaps ignored, so probed before a sweep
     # An error whose type or code ends in one of these means that the money is gone, not that we are too fast.
@@ -180,6 +181,10 @@ class Profile(_Table):
         if "key_variable" in changes:
             table["key_hosts"] = ()
         return _validated(table | changes)
+
+    def taking(self, names: Iterable[str]) -> "Profile":
+        """A copy that also sends these settings as they are. They may be those of the user's own stages."""
+        return self.model_copy(update={"fields": dict.fromkeys(names, Rule()) | self.fields})
 
     def __repr__(self) -> str:
         sent = (name for name, rule in self.fields.items() if not rule.drop)

@@ -1,6 +1,22 @@
-"""Logits to probabilities to a token, stage by stage. Knows nothing of models."""
+"""The stages, each declared once, and the sampler that runs them. Knows nothing of models."""
 
-from llmlab.sampling.sampler import ORDERS, Distribution, explain, log_sum_exp, sample, stages_of
-from llmlab.sampling.stages import History, Scores
+from llmlab.sampling.declaration import Scores, Stage, softmax
+from llmlab.sampling.history import History
+from llmlab.sampling.orders import ORDERS, Order, order_of
+from llmlab.sampling.own import stage
+from llmlab.sampling.sampler import Distribution, explain, log_sum_exp, sample
 
-__all__ = ["ORDERS", "Distribution", "History", "Scores", "explain", "log_sum_exp", "sample", "stages_of"]
+__all__ = [
+    "ORDERS",
+    "Distribution",
+    "History",
+    "Order",
+    "Scores",
+    "Stage",
+    "explain",
+    "log_sum_exp",
+    "order_of",
+    "sample",
+    "softmax",
+    "stage",
+]

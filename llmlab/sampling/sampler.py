@@ -1,25 +1,21 @@
 """Run the stages in order, then either show the distribution or draw from it."""
 
 import functools
-import itertools
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+import zlib
+from collections.abc import Iterable, Mapping, Sequence
+from copy import deepcopy
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from llmlab.errors import InputError
-from llmlab.sampling.stages import CUT, STAGES, History, Scores
-from llmlab.settings.catalogue import suggest
+from llmlab.sampling.declaration import CUT, Scores, Stage, softmax
+from llmlab.sampling.history import History
+from llmlab.sampling.orders import Order, order_of
 
-_PENALTIES = ("repetition_penalty", "frequency_penalty", "presence_penalty", "no_repeat_ngram_size")
-ORDERS = {
-    "transformers": (*_PENALTIES, "temperature", "top_k", "top_p", "min_p"),
-    "vllm": (*_PENALTIES, "temperature", "min_p", "top_k", "top_p"),
-    "llamacpp": (*_PENALTIES, "top_k", "top_p", "min_p", "temperature"),
-}
-NO_HISTORY = History()
+Params = Mapping[str, Any]  # a setting that is absent or None does nothing
+Alive = NDArray[np.bool_]
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,53 +27,78 @@ class Distribution:
     kept: int  # tokens that no stage cut
     entropy: float  # of `final`, in bits
     stages: list[tuple[str, int]]  # each stage that ran, and how many tokens were left after it
-    _alive: list[NDArray[np.bool_]]  # before the first stage, and after each
+    _alive: list[Alive]  # before the first stage, and after each
 
     def cut_by(self, token_id: int) -> str | None:
         """The stage that took this token out, if one did."""
-        for (name, _), (before, after) in zip(self.stages, itertools.pairwise(self._alive), strict=True):
-            if before[token_id] and not after[token_id]:
-                return name
-        return None
-
-
-def stages_of(order: str) -> tuple[str, ...]:
-    if order not in ORDERS:
-        raise InputError(f"There is no sampler order {order!r}. {suggest(order, ORDERS)}")
-    return ORDERS[order]
+        alive = [bool(flags[token_id]) for flags in self._alive]
+        if alive[-1] or not any(alive):
+            return None
+        return self.stages[max(place for place, flag in enumerate(alive) if flag)][0]
 
 
 def explain(
-    logits: ArrayLike, params: Mapping[str, Any], history: History = NO_HISTORY, order: str = "transformers"
+    logits: ArrayLike,
+    params: Params,
+    history: History | None = None,
+    order: Order | str = "transformers",
+    seed: int = 0,
 ) -> Distribution:
-    """The distribution that `sample` draws from. A parameter that is absent or None does nothing."""
-    raw = scores = np.asarray(logits, dtype=np.float32)
-    alive, stages = [raw > CUT], []
-    for name, scores in _staged(raw, params, history, order):
-        alive.append(scores > CUT)
-        stages.append((name, int(np.count_nonzero(alive[-1]))))
-    final = _softmax(scores)
+    """The distribution that `sample` draws from. A stage that runs by chance counts both ways, by that chance.
+
+    Like `sample`, it moves the stages' states in `history` on by one step.
+    """
+    raw = np.asarray(logits, dtype=np.float32)
+    stages = _active(order, params)
+    final, alive = _outcomes(raw, stages, params, history or History(), seed)
     entropy = abs(float((final * np.log2(np.maximum(final, np.float32(1e-37)))).sum()))
-    return Distribution(_softmax(raw), final, int(np.count_nonzero(alive[-1])), entropy, stages, alive)
+    counts = [int(np.count_nonzero(flags)) for flags in alive]
+    left = [(stage.name, count) for stage, count in zip(stages, counts[1:], strict=True)]
+    return Distribution(softmax(raw), final, counts[-1], entropy, left, alive)
 
 
-def sample(
-    logits: ArrayLike, params: Mapping[str, Any], history: History, seed: int, order: str = "transformers"
-) -> int:
+def sample(logits: ArrayLike, params: Params, history: History, seed: int, order: Order | str = "transformers") -> int:
     """Draw the next token: the one whose score is highest once Gumbel noise is added, which is an exact sample.
 
     The noise depends on the seed and the position alone. So two settings with one seed write the same text
     until the difference between them changes a token.
     """
     scores = np.asarray(logits, dtype=np.float32)
-    for _, after in _staged(scores, params, history, order):
-        scores = after
-    if params.get("temperature") == 0:
+    stages = _active(order, params)
+    for stage in stages:
+        if _comes_up(stage, params, history, seed):
+            scores = apply(stage, scores, params, history, seed)
+    if params.get("temperature") == 0 and not stages[-1].moves_best:  # one token is left
         return int(scores.argmax())
     # A huge score would round the noise away, so the best one is moved to 0 first.
     noisy = scores - scores.max()
     noisy += _gumbel_noise(seed, len(history.generated), len(scores))
     return int(noisy.argmax())
+
+
+def apply(stage: Stage, scores: Scores, params: Params, history: History, seed: int = 0) -> Scores:
+    """Run one stage, with whichever of its knobs, a state and a random generator its function asks for."""
+    given: dict[str, Any] = {
+        knob.name: knob.default if params.get(knob.name) is None else params[knob.name] for knob in stage.knobs
+    }
+    if "state" in stage.arguments:
+        given["state"] = history.states.setdefault(stage.name, {})
+    if "random" in stage.arguments:
+        given["random"] = _generator(stage, history, seed)
+    return stage(scores, params[stage.name], history, **given)
+
+
+def keeps_state(order: Order, params: Params) -> bool:
+    return any("state" in stage.arguments for stage in _active(order, params))
+
+
+def caught_up(history: History, earlier: Iterable[Scores], params: Params, order: Order, seed: int) -> History:
+    """`history` with the states that the stages would have, had they seen the logits of each of its tokens."""
+    states: dict[str, dict[str, Any]] = {}
+    if keeps_state(order, params):
+        for position, logits in enumerate(earlier):
+            sample(logits, params, replace(history, generated=history.generated[:position], states=states), seed, order)
+    return replace(history, states=states)
 
 
 def log_sum_exp(logits: Scores) -> float:
@@ -86,17 +107,41 @@ def log_sum_exp(logits: Scores) -> float:
     return float(best) + float(np.log(np.exp(logits - best).sum()))
 
 
-def _staged(scores: Scores, params: Mapping[str, Any], history: History, order: str) -> Iterator[tuple[str, Scores]]:
-    for name in stages_of(order):
-        if params.get(name) is not None:
-            scores = STAGES[name](scores, params[name], history)
-            yield name, scores
+def _active(order: Order | str, params: Params) -> list[Stage]:
+    stages = (order if isinstance(order, Order) else order_of(order)).stages
+    return [stage for stage in stages if stage.runs(params)]
 
 
-def _softmax(scores: Scores) -> NDArray[np.float32]:
-    weights: NDArray[np.float32] = np.exp(scores - scores.max())
-    weights /= weights.sum()
-    return weights
+def _outcomes(
+    scores: Scores, stages: Sequence[Stage], params: Params, history: History, seed: int
+) -> tuple[Scores, list[Alive]]:
+    """The final probabilities, and the tokens that may be left before these stages and after each."""
+    if not stages:
+        return softmax(scores), [scores > CUT]
+    stage, *later = stages
+    chance = params[stage.name] if stage.by_chance else 1
+    # The row's own states follow the way that its seed takes, and the other way gets a copy.
+    taken, ways = _comes_up(stage, params, history, seed), []
+    for runs, share in ((not taken, 1 - chance if taken else chance), (taken, chance if taken else 1 - chance)):
+        if share:
+            own = history if runs == taken else replace(history, states=deepcopy(history.states))
+            after = apply(stage, scores, params, own, seed) if runs else scores
+            ways.append((share, *_outcomes(after, later, params, own, seed)))
+    if len(ways) == 1:
+        return ways[0][1], [scores > CUT, *ways[0][2]]
+    (share, final, alive), (other_share, other_final, other_alive) = ways
+    either = [one | other for one, other in zip(alive, other_alive, strict=True)]
+    return np.float32(share) * final + np.float32(other_share) * other_final, [scores > CUT, *either]
+
+
+def _comes_up(stage: Stage, params: Params, history: History, seed: int) -> bool:
+    return not stage.by_chance or _generator(stage, history, seed).random() < params[stage.name]
+
+
+def _generator(stage: Stage, history: History, seed: int) -> np.random.Generator:
+    """Its numbers depend on the seed, the position and the stage alone, so rows stay coupled and repeat."""
+    key = [len(history.generated), zlib.crc32(stage.name.encode())]
+    return np.random.Generator(np.random.SFC64(np.random.SeedSequence(seed, spawn_key=key)))
 
 
 @functools.lru_cache(maxsize=32)  # every value of a sweep asks for the same noise

@@ -1,6 +1,7 @@
 """The parameter catalogue, the settings model and the normalizer. Knows nothing of providers."""
 
-from llmlab.settings.catalogue import MAX_TOKENS, PARAMETERS, Parameter, sweepable
+from llmlab.sampling.parameter import Parameter
+from llmlab.settings.catalogue import MAX_TOKENS, PARAMETERS, sweepable
 from llmlab.settings.model import Settings, normalize
 from llmlab.settings.stored import DEFAULT, OFF, Exact, State, Stored, exact, label_of, state_of, stored_as_written
 

@@ -10,8 +10,18 @@ from typing import Any, Self
 
 from llmlab.errors import InputError
 from llmlab.resources import shipped
-from llmlab.settings.catalogue import MAX_TOKENS, PARAMETERS, suggest
-from llmlab.settings.stored import DEFAULT, OFF, Exact, read_count, read_stored, resolve, state_of, stored_as_written
+from llmlab.settings.catalogue import LISTINGS, MAX_TOKENS, PARAMETERS, parameters, stages, suggest
+from llmlab.settings.stored import (
+    DEFAULT,
+    OFF,
+    Exact,
+    read_count,
+    read_listing,
+    read_stored,
+    resolve,
+    state_of,
+    stored_as_written,
+)
 from llmlab.writing import write_text
 
 PLAIN = ("max_tokens", "stop", "seed")
@@ -28,9 +38,8 @@ class Settings:
     _observers: list[Callable[[str], None]]
 
     def __init__(self, **values: object) -> None:
-        initial = {name: parameter.initial for name, parameter in PARAMETERS.items()} | dict.fromkeys(PLAIN)
         checked = {name: _checked(name, value) for name, value in values.items()}
-        vars(self).update(_values=initial | checked, _observers=[])
+        vars(self).update(_values=_initial() | checked, _observers=[])
 
     @classmethod
     def from_dict(cls, stored: Mapping[str, object]) -> Self:
@@ -47,7 +56,7 @@ class Settings:
             name = by_spelling.get(_letters(key), str(key))
             if values.setdefault(name, value) is not value:
                 raise InputError(f"{name} is given twice, as {values[name]!r} and as {value!r}. Keep one.")
-        return cls(**dict.fromkeys(setting_names()) | values)
+        return cls(**dict.fromkeys(_initial()) | values)
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
@@ -91,11 +100,14 @@ class Settings:
         Example:
             settings.overridden(frequency_penalty=0)
         """
+        known = parameters()
         changes = {
-            name: stored_as_written(PARAMETERS[name], value) if name in PARAMETERS else value
+            name: stored_as_written(known[name], value) if name in known else _checked(name, value)
             for name, value in written.items()
         }
-        return Settings(**self._values | changes)
+        copy = Settings()
+        copy._values.update(self._values | changes)
+        return copy
 
     def in_words(self) -> "Settings":
         """The same settings with "off" and "default" in place of the rule's -1 and 0, which an API would misread.
@@ -109,8 +121,8 @@ class Settings:
 
     def update(self, other: "Settings") -> None:
         """Take every value of `other`, in place, so that bound controls follow: `settings.update(best.settings)`."""
-        for name, value in other._values.items():
-            setattr(self, name, value)
+        for name in self._values | other._values:
+            setattr(self, name, other._values.get(name))
 
     def observe(self, callback: Callable[[str], None]) -> None:
         """Call `callback(name)` after each change."""
@@ -121,7 +133,7 @@ class Settings:
         self._observers.remove(callback)
 
     def __getattr__(self, name: str) -> Any:
-        if name not in setting_names():
+        if name not in vars(self).get("_values", ()) and name not in setting_names():
             raise AttributeError(f"There is no setting {name!r}. {suggest(name, setting_names())}")
         return self._values.get(name)
 
@@ -143,15 +155,19 @@ class Settings:
         return isinstance(other, Settings) and self.to_dict() == other.to_dict()
 
     def __repr__(self) -> str:
-        fresh = Settings()._values
+        fresh = _initial()
         # 0 and -1 are the rule's marks for "default" and "disabled", and read best as whole numbers.
         values = {name: int(value) if value in (0, -1) else value for name, value in self._values.items()}
-        shown = (f"{name}={value!r}" for name, value in values.items() if (value, fresh[name]) != (None, None))
+        shown = (f"{name}={value!r}" for name, value in values.items() if (value, fresh.get(name)) != (None, None))
         return f"Settings({', '.join(shown)})"
 
 
 def setting_names() -> list[str]:
-    return [*PARAMETERS, *PLAIN]
+    return [*parameters(), *LISTINGS, *PLAIN]
+
+
+def _initial() -> dict[str, Any]:
+    return {name: entry.initial for name, entry in PARAMETERS.items() if not entry.folded} | dict.fromkeys(PLAIN)
 
 
 def with_keywords(declared: Signature, names: Iterable[str]) -> Signature:
@@ -171,8 +187,17 @@ def normalize(stored: Settings | Mapping[str, object]) -> dict[str, Any]:
         normalize(Settings(top_k=0))["top_k"]  # 50
     """
     settings = stored if isinstance(stored, Settings) else Settings.from_dict(stored)
-    numbers = {name: resolve(parameter, getattr(settings, name)) for name, parameter in PARAMETERS.items()}
-    return numbers | {name: getattr(settings, name) for name in PLAIN}
+    known = parameters()
+    values: dict[str, Any] = dict.fromkeys([*PARAMETERS, *LISTINGS, *PLAIN])
+    for name, value in settings._values.items():
+        if value is not None or name in values:
+            values[name] = resolve(known[name], value) if name in known else value
+    # A knob that is left to a server might take another default there.
+    for stage in stages():
+        for knob in stage.knobs if stage.knobs and stage.is_on(values) else ():
+            if values.get(knob.name) is None:
+                values[knob.name] = knob.default
+    return values
 
 
 def _letters(key: object) -> str:
@@ -201,4 +226,4 @@ def _checked(name: str, value: object) -> object:
         if not isinstance(strings, Sequence) or not all(isinstance(text, str) and text for text in strings):
             raise InputError(f"stop can't be {value!r}: it must be a string or a list of strings, none empty.")
         return list(strings) or None
-    return read_stored(PARAMETERS[name], value)
+    return read_listing(LISTINGS[name], value) if name in LISTINGS else read_stored(parameters()[name], value)

@@ -1,6 +1,7 @@
 """The stored-value rule: null is not set, a negative number is disabled, 0 is the default, the rest is itself."""
 
 import contextlib
+import json
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from numbers import Integral, Real
 from typing import Any, Final, Literal
 
 from llmlab.errors import InputError
-from llmlab.settings.catalogue import MAX_TOKENS, Parameter
+from llmlab.sampling.parameter import Listing, Parameter
 
 OFF: Final = "off"
 DEFAULT: Final = "default"
@@ -77,6 +78,17 @@ def read_stored(parameter: Parameter, value: object) -> Stored:
     return Exact(number) if isinstance(value, Exact) else number
 
 
+def read_listing(listing: Listing, value: object) -> list[Any] | None:
+    if isinstance(value, str) and value.strip().lower() in (OFF, DEFAULT, ""):
+        return None
+    try:
+        return listing.read(json.loads(value) if isinstance(value, str) else value) or None
+    except json.JSONDecodeError:
+        raise InputError(f"{listing.name} can't be {value!r:.80}: write it as JSON, as in {listing.example}.") from None
+    except ValueError as error:
+        raise InputError(f"{listing.name} can't be {value!r:.80}: {error}.") from None
+
+
 def stored_as_written(parameter: Parameter, value: object) -> Stored:
     """What to store so that a number given to a call is sent as written, if it can be."""
     stored = read_stored(parameter, value)
@@ -98,7 +110,7 @@ def state_of(parameter: Parameter, stored: Stored) -> State:
 def resolve(parameter: Parameter, stored: Stored) -> float | None:
     """The number that a stored value stands for, or None where nothing is to be sent."""
     state = state_of(parameter, stored)
-    if state == "default" or (state == "not set" and not parameter.follows_rule and parameter is not MAX_TOKENS):
+    if state == "default" or (state == "not set" and parameter.always_sent):
         return parameter.default
     if isinstance(stored, Exact):
         return stored.value

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from llmlab.client.client import Client
@@ -10,27 +11,38 @@ from llmlab.errors import ContextExceeded, SweepRefused
 from llmlab.protocol import Emit, Note, Request
 from llmlab.protocol.notes import listed
 from llmlab.providers import providers_taking
-from llmlab.settings import MAX_TOKENS, PARAMETERS, sweepable
-from llmlab.settings.catalogue import greedy_settings
+from llmlab.sampling import ORDERS, order_of
+from llmlab.sampling.orders import SHIPPED
+from llmlab.settings import MAX_TOKENS, OFF, PARAMETERS, sweepable
+from llmlab.settings.catalogue import LISTINGS, stage_of, stages
+from llmlab.settings.extra import Extra
 from llmlab.sweeps.conditions import Condition
 from llmlab.sweeps.plan import Plan
 
 LOW_TEMPERATURE = 0.5
 
 
+@dataclass(frozen=True)
+class _Idle:
+    """Why a setting can't change the reply."""
+
+    fact: str
+    fix: str
+
+
 def refuse_if_meaningless(plan: Plan) -> None:
     """Needs no request: it reads the bodies that would be sent."""
     for condition, request in _first_requests(plan):
         for name in condition.varied:
-            _require_as_labelled(condition, request, name)
+            if isinstance(name, Extra):
+                _require_field(condition.client, name)
+            else:
+                _require_as_labelled(condition, request, name)
     for name, variants in _silenced(plan).items():
         if all(variants.values()):
-            held = next(iter(variants.values()))
-            raise SweepRefused(
-                f"With {held}={PARAMETERS[held].greedy:g} the likeliest token always wins, so {name} can change "
-                f"nothing. Sweep it with {held}={PARAMETERS[held].neutral or 'off'!r}.",
-                name,
-            )
+            why = next(iter(variants.values()))
+            assert why is not None
+            raise SweepRefused(f"{why.fact}, so {name} can change nothing. Sweep it with {why.fix}.", name)
     refuse_twins(plan, [str(id(condition.client.dispatcher)) for condition in plan.conditions])
 
 
@@ -52,13 +64,14 @@ def refuse_twins(plan: Plan, origins: list[str]) -> None:
                 "difference between them would be chance. Keep one.",
                 condition.parameter,
             )
-        curves.setdefault(condition.variant, []).append(identity(number, _acting(request)))
+        curves.setdefault(condition.variant, []).append(identity(number, _acting(condition, request)))
     seen: dict[tuple[str, ...], str] = {}
     for variant, curve in curves.items():
         if variant and (other := seen.setdefault(tuple(curve), variant)) != variant:
             raise SweepRefused(
-                f"{other} and {variant} both decode greedily, where the likeliest token always wins, so the settings "
-                "that they differ in can change nothing. Compare them at a temperature above 0."
+                f"{other} and {variant} differ only in settings that can change nothing: both decode greedily, where "
+                "the likeliest token always wins, or a knob's stage is off. Compare them at a temperature above 0, "
+                "and with that stage on."
             )
 
 
@@ -66,10 +79,9 @@ def notes_before(plan: Plan) -> Iterator[Note]:
     if any(condition.settings.max_tokens is None for condition in plan.conditions):
         yield Note("capped", f"No max_tokens was set, so replies are capped at {MAX_TOKENS.default:g} tokens.")
     for name, variants in _silenced(plan).items():
-        if greedy := [variant for variant, held in variants.items() if held]:
-            yield Note(
-                "greedy", f"Under {listed(greedy)} the likeliest token always wins, so {name} does nothing there."
-            )
+        if idle := {variant: why for variant, why in variants.items() if why}:
+            fact = next(iter(idle.values())).fact
+            yield Note("greedy", f"Under {listed(list(idle))}, {name} does nothing. {fact}.")
     for condition, request in _first_requests(plan):
         for held, reason in request.dropped.items():
             yield Note("dropped", f"{held} was not sent as set: {reason.rstrip('.')}.")
@@ -77,7 +89,7 @@ def notes_before(plan: Plan) -> Iterator[Note]:
             if (
                 parameter.follows_rule
                 and getattr(condition.settings, name) == 0
-                and name in request.sent
+                and request.sent.get(name)
                 and name not in condition.varied
             ):
                 fact = f"The settings have {name} 0, which stands for the default, so {request.sent[name]:g} was sent."
@@ -85,12 +97,21 @@ def notes_before(plan: Plan) -> Iterator[Note]:
         temperature = request.sent.get("temperature")
         for name in condition.varied:
             is_cold = "temperature" not in condition.varied and 0 < (temperature or 0) < LOW_TEMPERATURE
-            if sweepable(name).truncates and is_cold:
+            if isinstance(name, Extra):
+                if not condition.client.target.local:
+                    yield Note("unchecked", f"A server may accept {name} and ignore it, and this one was not checked.")
+                continue
+            if (
+                (stage := stage_of(name))
+                and stage.truncates
+                and is_cold
+                and name in _idle(condition, request.sent | {"temperature": 0})
+            ):
                 fact = (
                     f"At temperature {temperature:g} the likeliest token nearly always wins, so {name} may do little."
                 )
                 yield Note("cold", fact, fix="Try temperature=1.")
-            if not condition.client.target.local and name not in request.sent:
+            if not condition.client.target.local and name not in request.sent and name not in LISTINGS:
                 fact = f'"off" leaves {name} out of the request, so the server\'s own default applies there.'
                 yield Note("server default", fact)
 
@@ -120,44 +141,79 @@ def _first_requests(plan: Plan) -> Iterator[tuple[Condition, Request]]:
 
 
 def _require_as_labelled(condition: Condition, request: Request, name: str) -> None:
-    parameter, value = sweepable(name), condition.value(name)
-    step = next(step for step in request.steps if step.parameter == name)
-    if value is None:
+    value = condition.given(name)
+    step = next((step for step in request.steps if step.parameter == name), None)
+    if step is None:
+        return
+    if name in LISTINGS:
+        as_labelled = value is None or step.sent is not None
+    elif condition.label(name) == OFF:
         # Some servers are told "off" with the neutral value, or with a number outside the parameter's range.
-        as_labelled = (
-            parameter is MAX_TOKENS or step.sent in (None, parameter.neutral) or not parameter.accepts(step.sent)
-        )
+        parameter = sweepable(name)
+        is_off = step.sent in (None, parameter.neutral) or not parameter.accepts(step.sent)
+        as_labelled = parameter is MAX_TOKENS or is_off
     else:
         as_labelled = step.sent == value
     if not as_labelled:
         fate = "would not be sent" if step.sent is None else f"would be sent as {step.sent}"
         advice = takers(condition.client, name) if step.sent is None else "Leave that value out."
+        reason = step.reason.rstrip(".") or "a knob has no off, and takes its default"
         raise SweepRefused(
-            f"{name}={condition.label(name)} {fate} to {condition.client.name}: {step.reason.rstrip('.')}. {advice}",
+            f"{name}={condition.label(name)} {fate} to {condition.client.name}: {reason}. {advice}",
             name,
         )
 
 
-def _silenced(plan: Plan) -> dict[str, dict[str, str]]:
-    """For each swept parameter and each variant: the setting that makes its decoding greedy, or ""."""
-    found: dict[str, dict[str, str]] = {}
+def _require_field(client: Client, name: Extra) -> None:
+    if client.target.local:
+        raise SweepRefused(
+            f"{client.name} runs in this process, and its requests have no field {name}. Sweep a parameter by its "
+            "name, or write a sampler of your own with @stage.",
+            name,
+        )
+    if (rule := client.target.profile.extras.get(name)) and rule.drop:
+        raise SweepRefused(f"{client.name} doesn't take {name}: {rule.drop}.", name)
+
+
+def _silenced(plan: Plan) -> dict[str, dict[str, _Idle | None]]:
+    """For each swept parameter and each variant: why no value of it can change the reply, if that is so."""
+    found: dict[str, dict[str, _Idle | None]] = {}
     for condition, request in _first_requests(plan):
-        if (name := condition.parameter) and name in _idle_when_greedy():
-            held = next((other for other in greedy_settings(request.sent) if other != name), "")
-            found.setdefault(name, {})[condition.variant or ""] = held
+        if name := condition.parameter:
+            why, variants = _idle(condition, request.sent).get(name), found.setdefault(name, {})
+            variants[condition.variant or ""] = variants.get(condition.variant or "", why) and why
     return found
 
 
-def _idle_when_greedy() -> list[str]:
-    return [name for name, entry in PARAMETERS.items() if entry.truncates or entry.greedy is not None]
+def _idle(condition: Condition, sent: Mapping[str, Any]) -> dict[str, _Idle]:
+    """The settings that can't change the reply, in any order that the stages may run in."""
+    known = condition.client.order
+    orders = [known] if known else [order_of(name) for name in ORDERS]
+    first, *others = [order.idle(sent) for order in orders]
+    idle: dict[str, _Idle] = {}
+    for stage in orders[0].stages:
+        if (greedy := first.get(stage.name)) and all(stage.name in other for other in others):
+            why = _Idle(
+                f"With {greedy.name}={greedy.greedy:g} the likeliest token always wins",
+                f"{greedy.name}={sweepable(greedy.name).neutral or OFF!r}",
+            )
+            idle |= {setting.name: why for setting in stage.settings}
+        elif stage.knobs and not stage.is_on(sent):
+            grid = sweepable(stage.name).grid
+            why = _Idle(f"{stage.name} is off", f"{stage.name}={grid[len(grid) // 2]:g}")
+            idle |= {knob.name: why for knob in stage.knobs}
+    return idle
 
 
-def _acting(request: Request) -> dict[str, Any]:
+def _acting(condition: Condition, request: Request) -> dict[str, Any]:
     """The fields that can change the reply."""
-    if not greedy_settings(request.sent):
-        return request.fields
-    idle = [step.field for step in request.steps if step.parameter in _idle_when_greedy()]
-    return {name: value for name, value in request.fields.items() if name not in idle} | {"greedy": True}
+    idle = _idle(condition, request.sent)
+    greedy = [stage.name for stage in SHIPPED if stage.is_greedy(request.sent)]
+    # All the ways to be greedy come to the same, unless a stage between them may pick another token.
+    is_plain = not any(stage.needs_tail and stage.moves_best and stage.is_on(request.sent) for stage in stages())
+    alike = greedy if is_plain else []
+    unused = [step.field for step in request.steps if step.parameter in (*idle, *alike)]
+    return {name: value for name, value in request.fields.items() if name not in unused} | {"greedy": bool(greedy)}
 
 
 def _pair(one: Condition, other: Condition) -> str:
@@ -168,4 +224,4 @@ def _pair(one: Condition, other: Condition) -> str:
 
 def takers(client: Client, name: str) -> str:
     others = [provider for provider in providers_taking(name) if provider != client.target.profile.name]
-    return f"These providers take it: {', '.join(others)}."
+    return f"These providers take it: {', '.join(others)}." if others else "It needs a local Lab(stages=[...])."

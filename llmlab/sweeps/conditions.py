@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -11,9 +12,12 @@ from llmlab.client.keywords import OPTIONS, read_call, require_known
 from llmlab.errors import InputError
 from llmlab.protocol import Options, Request
 from llmlab.providers import in_range
+from llmlab.sampling.fingerprint import fingerprint
 from llmlab.settings import MAX_TOKENS, OFF, Parameter, Settings, label_of, normalize, stored_as_written, sweepable
-from llmlab.settings.catalogue import sweepables
+from llmlab.settings.catalogue import LISTINGS, sweepables
+from llmlab.settings.extra import NOT_SENT, Extra, as_named, label_of_json
 from llmlab.settings.model import setting_names
+from llmlab.settings.stored import read_listing
 from llmlab.sweeps.prompts import Worded, Wording
 
 MAX_VALUES = 200
@@ -33,30 +37,55 @@ class Condition:
     wording: Wording
     variant: str | None = None
     changed: tuple[str, ...] = ()  # what the variant sets
-    parameter: str | None = None  # what is swept
+    parameter: str | None = None  # what is swept: a setting's name, or an Extra
 
     @property
     def varied(self) -> list[str]:
-        """The settings that its name stands for, which must therefore reach the model."""
-        return [name for name in (*self.changed, self.parameter) if name in sweepables()]
+        """The settings and fields that its name stands for, which must therefore reach the model."""
+        varying = (*sweepables(), *LISTINGS)
+        return [
+            name for name in (*self.changed, self.parameter) if name and (isinstance(name, Extra) or name in varying)
+        ]
+
+    @cached_property
+    def stage_fingerprints(self) -> dict[str, str]:
+        """Of each of the user's stages that runs: its code, and its place among the others that do."""
+        values = normalize(self.settings)
+        running = [stage for stage in (self.client.order.stages if self.client.order else ()) if stage.runs(values)]
+        own = (stage for stage in running if stage in self.client.stages)
+        return {stage.name: f"{fingerprint(stage.function)} at {running.index(stage)}" for stage in own}
 
     def request(self, worded: Worded) -> Request:
         prompt, system = worded
         capped = self.settings if self.settings.max_tokens else self.settings.overridden(max_tokens=MAX_TOKENS.default)
         return self.client.request(prompt, capped, replace(self.options, system=system))
 
+    def given(self, name: str) -> Any:
+        """What is asked for under this name, or None."""
+        return (
+            name.within(self.client.target.extra_body)
+            if isinstance(name, Extra)
+            else normalize(self.settings).get(name)
+        )
+
     def label(self, name: str) -> str:
-        return label_of(sweepable(name), getattr(self.settings, name))
+        return _label(name, self.given(name) if isinstance(name, Extra) else getattr(self.settings, name))
 
     def value(self, name: str) -> float | None:
-        number: float | None = normalize(self.settings)[name]
-        return number
+        """Its place on an axis of numbers, if it has one."""
+        given = self.given(name)
+        return given if type(given) in (int, float) else None
 
-    def at(self, parameter: Parameter, value: object) -> "Condition":
-        settings = self.settings.overridden(**{parameter.name: OFF if value is None else value})
-        if parameter is MAX_TOKENS and settings.max_tokens is None:
+    def at(self, name: Any, value: object) -> "Condition":
+        name = getattr(name, "name", name)
+        if isinstance(name, Extra):
+            if self.given(name) is not None and value is None:
+                raise InputError(f"{name} can't be left out, since extra_body sends it. Take it out of there.")
+            return replace(self, client=self.client.with_extras(name.body(value)), parameter=name)
+        settings = self.settings.overridden(**{name: OFF if value is None else value})
+        if name == MAX_TOKENS.name and settings.max_tokens is None:
             raise InputError("A sweep's replies always have a cap, so max_tokens can't be off. Give a large number.")
-        return replace(self, settings=settings, parameter=parameter.name)
+        return replace(self, settings=settings, parameter=name)
 
 
 def base_condition(client: Client, settings: Settings, keywords: Mapping[str, Any]) -> Condition:
@@ -73,11 +102,14 @@ def variants_of(
     """A condition for each variant. `held` has the call's keywords, and `client_for(None)` is the Lab's own."""
 
     def condition(name: str, changes: Mapping[str, Any]) -> Condition:
-        require_known(changes, _changeable(), f"The variant {name!r} can't set")
-        client = client_for(changes.get("model")).with_extras(held.get("extra_body"))
-        keywords = {**held, "extra_body": None, **changes}
+        own = {key: value for key, value in changes.items() if not isinstance(key, Extra)}
+        require_known(own, _changeable(), f"The variant {name!r} can't set")
+        client = client_for(own.get("model")).with_extras(held.get("extra_body"))
+        keywords = {**held, "extra_body": None, **own}
         keywords.pop("model", None)
         made = base_condition(client, settings, keywords)
+        for field in (key for key in changes if isinstance(key, Extra)):
+            made = replace(made.at(field, changes[field]), parameter=None)
         wording = replace(made.wording, replaces_system="system" in changes)
         return replace(made, wording=wording, variant=name, changed=tuple(changes))
 
@@ -88,19 +120,28 @@ def numeric_factor(variants: Variants | None) -> str | None:
     """The parameter that the variants are the values of, if that is all they are."""
     if not variants or len(variants) > 1 or _are_named(variants):
         return None
-    return next((name for name in variants if name in sweepables()), None)
+    return next((name for name in variants if name in sweepables() and not isinstance(name, Extra)), None)
 
 
-def swept(conditions: Sequence[Condition], parameter: Parameter, values: Iterable[object] | None) -> list[Condition]:
-    """Each condition at each value."""
+def swept(
+    conditions: Sequence[Condition], parameter: str, values: Iterable[object] | None, held: Mapping[str, Any]
+) -> list[Condition]:
+    """Each condition at each value. `held` has the call's keywords."""
+    name = as_named(parameter)
+    numeric = None if isinstance(name, Extra) or name in list(LISTINGS) else sweepable(name)
+    kept = name.within(held.get("extra_body")) if isinstance(name, Extra) else held.get(name)
+    if kept is not None:
+        raise InputError(f"{name} is being swept, so it can't also be held at {kept}.")
     for condition in conditions:
-        if parameter.name in condition.changed:
-            raise InputError(f"{parameter.name} is being swept, so the variant {condition.variant!r} can't set it.")
+        if name in condition.changed:
+            raise InputError(f"{name} is being swept, so the variant {condition.variant!r} can't set it.")
     if values is None:
-        values = default_grid([condition.client for condition in conditions], parameter)
-    values = _listed(parameter.name, values, list(parameter.grid[:3]))
+        if numeric is None:
+            raise InputError(f"{name} has no default grid. Give the values to try.")
+        values = default_grid([condition.client for condition in conditions], numeric)
+    values = _listed(name, values, list(numeric.grid[:3]) if numeric else ["..."])
     _refuse_too_many(len(conditions) * len(values))
-    return [condition.at(parameter, value) for condition in conditions for value in values]
+    return [condition.at(name, value) for condition in conditions for value in values]
 
 
 def one_at_a_time(base: Condition, names: Iterable[str]) -> list[Condition]:
@@ -110,7 +151,7 @@ def one_at_a_time(base: Condition, names: Iterable[str]) -> list[Condition]:
     for parameter in map(sweepable, dict.fromkeys(names)):
         grid = default_grid([base.client], parameter)
         values = {grid[0], grid[len(grid) // 2], grid[-1]} - {sent.get(parameter.name)}
-        table += [base.at(parameter, value) for value in sorted(values)]
+        table += [base.at(parameter.name, value) for value in sorted(values)]
     return table
 
 
@@ -145,7 +186,8 @@ def _named(
         if unnamed := [name for name in given if not (isinstance(name, str) and name.strip())]:
             raise InputError(f"A variant can't be called {unnamed[0]!r}: its name must be some text.")
         return given
-    require_known(given, _changeable(), "Can't vary")
+    given = {as_named(factor): levels for factor, levels in given.items()}
+    require_known([factor for factor in given if not isinstance(factor, Extra)], _changeable(), "Can't vary")
     combined: dict[str, dict[str, Any]] = {"": {}}
     for factor, levels in given.items():
         if factor in held and factor != "extra_body":
@@ -162,9 +204,11 @@ def _named(
 
 def _levels(factor: str, levels: list[Any], client_for: Callable[[Any], Client]) -> dict[str, Any]:
     """Each level by its name. Text is numbered and not quoted, since a name goes where prompts must not."""
-    if factor in sweepables():
+    if isinstance(factor, Extra) or factor in LISTINGS:
+        names = [f"{factor}={_label(factor, level)}" for level in levels]
+    elif factor in sweepables():
         levels = [stored_as_written(sweepable(factor), OFF if level is None else level) for level in levels]
-        names = [f"{factor}={label_of(sweepable(factor), level)}" for level in levels]
+        names = [f"{factor}={_label(factor, level)}" for level in levels]
     else:
         names = [client_for(level).name if factor == "model" else factor for level in levels]
     copies = Counter(names)
@@ -172,6 +216,15 @@ def _levels(factor: str, levels: list[Any], client_for: Callable[[Any], Client])
         name if copies[name] == 1 else f"{name} #{number}": level
         for number, (name, level) in enumerate(zip(names, levels, strict=True), start=1)
     }
+
+
+def _label(name: str, stored: Any) -> str:
+    if isinstance(name, Extra):
+        return NOT_SENT if stored is None else label_of_json(name.within(name.body(stored)))
+    if name in LISTINGS:
+        listed = stored and read_listing(LISTINGS[name], stored)
+        return label_of_json(listed)[1:-1] if listed else OFF
+    return label_of(sweepable(name), stored)
 
 
 def _listed(name: str, given: object, example: list[Any]) -> list[Any]:

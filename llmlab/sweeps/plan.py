@@ -82,10 +82,11 @@ class Plan:
 
     def keys(self, origins: list[str]) -> Iterator[tuple[RowKey, bytes]]:
         """Each row's key in the store: who answers its condition, the exact body, and which sample it is."""
+        code = [list(condition.stage_fingerprints.values()) for condition in self.conditions]
         for prompt in range(len(self.prompts)):
             for condition, origin in enumerate(origins):
                 request = self.unseeded(prompt, condition)
-                body = json.dumps([origin, request.url, request.with_seed(0).body])
+                body = json.dumps([origin, request.url, request.with_seed(0).body, *code[condition]])
                 digest = hashlib.sha256(body.encode()).hexdigest()
                 for sample in range(self.samples):
                     row = prompt, condition, sample
@@ -120,7 +121,7 @@ class Plan:
             planned=len(self.prompts) * self.samples,
             variant=condition.variant,
             level=condition.value(factor) if factor else None,
-            parameter=parameter,
+            parameter=parameter and str(parameter),
             label=condition.label(parameter) if parameter else None,
             value=condition.value(parameter) if parameter else None,
             settings=condition.settings.overridden(seed=None).to_dict(),
@@ -132,7 +133,7 @@ class Plan:
             extra_body=without_credentials(extras),
             system=condition.wording.system,
             template=condition.wording.template or self.prompts.source.get("template"),
-            order=getattr(client.dispatcher.backend, "order", None),
+            order=client.order.name if client.order and client.target.local else None,
             server=_server_of(client),
             fallback_for=client.fallback_for,
         )

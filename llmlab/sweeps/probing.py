@@ -11,6 +11,7 @@ from llmlab.client.origin import Origin
 from llmlab.errors import SweepRefused
 from llmlab.probe.trials import most_requests, probe
 from llmlab.protocol import Emit, Note, Notice, Request
+from llmlab.settings.extra import Extra
 from llmlab.sweeps.checks import takers
 from llmlab.sweeps.plan import Plan
 
@@ -42,7 +43,7 @@ class Probes:
             _Doubt(condition.client, name, origin, condition.client.dispatcher not in waiting)
             for condition, origin in zip(plan.conditions, origins, strict=True)
             for name in condition.varied
-            if name in condition.client.target.profile.unverified
+            if name in condition.client.target.profile.unverified and not isinstance(name, Extra)
         )
         self._doubts = list({doubt.key(): doubt for doubt in doubts}.values())
 

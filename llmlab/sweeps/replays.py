@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from llmlab.protocol import Record, Request, RowKey
 from llmlab.providers import Target
-from llmlab.settings.catalogue import greedy_settings
+from llmlab.settings.catalogue import is_certain
 from llmlab.sweeps.plan import Plan
 
 REPLAYED = (
@@ -51,7 +51,7 @@ class Replays:
         if not self._repeats or len(cells) > 1:
             return None
         request = self._plan.request(self._repeats[-1])
-        return self._repeats.pop() if request.seed is None and not greedy_settings(request.sent) else None
+        return self._repeats.pop() if request.seed is None and not is_certain(request.sent) else None
 
     def forget_repeats(self) -> None:
         self._repeats = []

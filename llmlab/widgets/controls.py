@@ -1,15 +1,19 @@
 """A slider, a number and a state for each parameter. The settings are the truth; the controls only show them."""
 
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Callable, Iterable
 from typing import Any, get_args
 
 import ipywidgets as w
 
 from llmlab.errors import InputError
+from llmlab.sampling.parameter import Listing
 from llmlab.settings import DEFAULT, OFF, PARAMETERS, Exact, Parameter, Settings, State, state_of, stored_as_written
+from llmlab.settings.catalogue import LISTINGS, is_folded, parameters, stage_of
 from llmlab.settings.stored import resolve
 from llmlab.views.html import render
-from llmlab.widgets.parts import Bound, style, styled
+from llmlab.widgets.limits import PlainControl
+from llmlab.widgets.parts import Bound, set_visible, style, styled
 
 
 class ParameterControl(Bound):
@@ -45,7 +49,7 @@ class ParameterControl(Bound):
         state, number = state_of(parameter, stored), resolve(parameter, stored)
         if state == "custom":
             self._last_custom = number
-        position = next(n for n in (number, parameter.neutral, parameter.default) if n is not None)
+        position = next(n for n in (number, parameter.neutral, parameter.default, parameter.grid[0]) if n is not None)
         self.slider.value = min(self.slider.options, key=lambda stop: abs(stop - position))
         self.number.value = f"{number:.12g}" if state == "custom" else ""
         self.number.placeholder = f"{number:g}" if number is not None else OFF if state == "disabled" else "–"
@@ -67,21 +71,70 @@ class ParameterControl(Bound):
         return {"not set": None, "disabled": OFF, "default": DEFAULT, **by_rule}[state]
 
 
-class ParameterControls(w.VBox):  # type: ignore[misc]
-    """Rows for the parameters in `names` (by default the whole catalogue), bound both ways to `settings`.
+class ListingControl(PlainControl):
+    """A list, typed as JSON."""
 
+    def __init__(self, settings: Settings, listing: Listing) -> None:
+        super().__init__(settings, listing.name, placeholder=f"such as {listing.example}", tooltip=listing.help)
+
+    def write(self, stored: Any) -> str:
+        return json.dumps(stored, ensure_ascii=False)
+
+
+class ParameterControls(w.VBox):  # type: ignore[misc]
+    """Rows for the settings in `names` (by default the shipped ones), bound both ways to `settings`.
+
+    The less usual samplers get a row once they are picked from `more`, or are given a value.
     `controls["top_p"].slider.value = 0.5` does what a drag does. To follow changes, use `settings.observe`.
     """
 
     def __init__(self, settings: Settings, names: Iterable[str] | None = None) -> None:
-        chosen = PARAMETERS if names is None else names
-        self.rows = {name: ParameterControl(settings, PARAMETERS[name]) for name in chosen}
-        super().__init__([style(), *self.rows.values()])
+        self._settings, self._names = settings, list([*PARAMETERS, *LISTINGS] if names is None else names)
+        self._why_dropped: Callable[[str], str | None] = lambda _: None
+        self.rows: dict[str, Any] = {}
+        self.more = styled(w.Dropdown(tooltip="Show the controls of another sampler"), "more")
+        self._style = style()
+        super().__init__()
         styled(self, "controls")
+        self._unfold([name for name in self._names if not is_folded(name) or getattr(settings, name) is not None])
+        self.more.observe(lambda change: self._unfold([change.new] if change.new else []), "value")
+        settings.observe(self._on_setting)
 
-    def __getitem__(self, name: str) -> ParameterControl:
+    def __getitem__(self, name: str) -> Any:
+        self._unfold([name])
         return self.rows[name]
 
-    def grey_out(self, reasons: Mapping[str, str | None]) -> None:
+    def grey_out(self, why_dropped: Callable[[str], str | None]) -> None:
+        self._why_dropped = why_dropped
         for name, row in self.rows.items():
-            row.grey_out(reasons.get(name))
+            row.grey_out(why_dropped(name))
+
+    def close(self) -> None:
+        if self.comm is not None:
+            self._settings.unobserve(self._on_setting)
+        super().close()
+
+    def _on_setting(self, name: str) -> None:
+        self._unfold([name])
+
+    def _unfold(self, names: list[str]) -> None:
+        """A stage's knobs come with it."""
+        stages = [stage_of(name) for name in names]
+        wanted = [name for name in self._names if name in names or (stage_of(name) or False) in stages]
+        if not (new := [name for name in wanted if name not in self.rows]) and self.rows:
+            return
+        for name in new:
+            self.rows[name] = self._control(name)
+            self.rows[name].grey_out(self._why_dropped(name))
+        self.children = [self._style, *self.rows.values(), self.more]
+        folded = dict.fromkeys(
+            stage.name for name in self._names if name not in self.rows and (stage := stage_of(name))
+        )
+        self.more.options = [("More samplers…", ""), *((name, name) for name in folded)]
+        self.more.value = ""
+        set_visible(self.more, bool(folded))
+
+    def _control(self, name: str) -> Any:
+        if name in LISTINGS:
+            return ListingControl(self._settings, LISTINGS[name])
+        return ParameterControl(self._settings, parameters()[name])

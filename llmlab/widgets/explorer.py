@@ -12,10 +12,11 @@ from llmlab.errors import InputError
 from llmlab.explorer.bars import ENGINES, bars_html, outlook_frame, percent, plot_outlook
 from llmlab.explorer.exploration import ROWS, Exploration, parameters_of, source_of
 from llmlab.explorer.outlook import Outlook
-from llmlab.protocol import Emit, Inspectable, Prompt, Raw
+from llmlab.protocol import Emit, Prompt, Raw
 from llmlab.protocol.prompts import as_messages
-from llmlab.sampling import stages_of
-from llmlab.settings import OFF, PARAMETERS, Settings
+from llmlab.sampling import order_of
+from llmlab.settings import OFF, Settings
+from llmlab.settings.catalogue import is_folded
 from llmlab.settings.model import setting_names
 from llmlab.views.console import watch
 from llmlab.views.html import render, visible
@@ -44,12 +45,10 @@ class Explorer(Board):
         require_known(overrides, ["chat", "order", *setting_names()], "explore() takes no keyword")
         self._lab, self._client = lab, lab.client
         self._names = parameters_of(lab.client, subject)
-        if unusable := sorted(set(overrides) & {*PARAMETERS, "max_tokens", "stop"} - set(self._names)):
+        if unusable := sorted(set(overrides) - {"seed", *self._names}):
             raise InputError(f"{unusable[0]} can't be explored here. These can: {', '.join(self._names)}.")
-        order = order or _order_of(lab)
-        stages_of(order)  # refuses an unknown name before a model is loaded
         settings = Settings.preset("neutral").overridden(**overrides)
-        self.exploration = Exploration(settings, order)
+        self.exploration = Exploration(settings, order_of(order or _order_of(lab), lab.client.stages))
         on_server = not lab.client.target.local
         self._subject = _as_subject(subject, on_server if chat is None else chat, bool(chat))
         watch(Job(lambda emit: self._begin(self._subject, emit)))
@@ -65,12 +64,11 @@ class Explorer(Board):
 
     @property
     def order(self) -> str:
-        return self.exploration.order
+        return self.exploration.order.name
 
     @order.setter
     def order(self, order: str) -> None:
-        stages_of(order)  # refuses an unknown name
-        self.exploration.order = order
+        self.exploration.order = self.exploration.order.renamed(order)
         self.order_choice.value = order
         self._draw()
 
@@ -117,7 +115,8 @@ class Explorer(Board):
         for name in self._names:
             stored = getattr(self.settings, name)
             # A profile may fill in a parameter that is merely not set, and here that meant off.
-            setattr(self._lab.settings, name, OFF if stored is None and name != "temperature" else stored)
+            is_implied = stored is None and name != "temperature" and not is_folded(name)
+            setattr(self._lab.settings, name, OFF if is_implied else stored)
         self.messages.say("The lab now has these settings.")
         if self.order != _order_of(self._lab):
             self.messages.say("The order of stages is not a setting: the lab's engine keeps its own.")
@@ -232,7 +231,4 @@ def _as_subject(subject: Subject, as_chat: bool, insisted: bool) -> Subject:
 
 def _order_of(lab: "Lab") -> str:
     """The order that the lab's own replies are sampled in, as far as it is known."""
-    profile = lab.client.target.profile
-    if not lab.client.target.local:
-        return profile.name if profile.name in ENGINES else "transformers"
-    return cast(Inspectable, lab.client.dispatcher.backend).order
+    return lab.client.order.name if lab.client.order else "transformers"

@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 import ipywidgets as w
 
 from llmlab.providers import drop_reason
-from llmlab.settings import PARAMETERS, Settings, normalize, state_of
+from llmlab.settings import Settings, normalize, state_of
+from llmlab.settings.catalogue import LISTINGS, parameters
 from llmlab.views.html import render
 from llmlab.widgets.ask_tab import AskTab
 from llmlab.widgets.chat_tab import ChatTab
@@ -27,7 +28,7 @@ class Panel(Board):
     def __init__(self, lab: "Lab") -> None:
         self.lab = lab
         self.picker = Picker(lab, self._on_model)
-        self.controls = ParameterControls(lab.settings)
+        self.controls = ParameterControls(lab.settings, [*parameters(lab.client.stages), *LISTINGS])
         self.limits = plain_controls(lab.settings)
         self.presets = {name: button(name, partial(self._use_preset, name)) for name in Settings.presets()}
         require = self.picker.require
@@ -52,8 +53,11 @@ class Panel(Board):
 
     def snapshot(self) -> dict[str, Any]:
         settings, numbers = self.lab.settings, normalize(self.lab.settings)
-        rows = [(name, state_of(entry, getattr(settings, name)), numbers[name]) for name, entry in PARAMETERS.items()]
-        rows += [(name, "not set" if numbers[name] is None else "custom", numbers[name]) for name in self.limits]
+        known, rows = parameters(), []
+        for name in (*self.controls.rows, *self.limits):
+            stored = getattr(settings, name)
+            state = state_of(known[name], stored) if name in known else "not set" if stored is None else "custom"
+            rows.append((name, state, numbers.get(name)))
         return {"text/html": render("widgets/snapshot", name=self.lab.name, rows=rows)}
 
     def close(self) -> None:
@@ -71,7 +75,8 @@ class Panel(Board):
         )
 
     def _on_model(self) -> None:
-        for name, control in {**self.controls.rows, **self.limits}.items():
+        self.controls.grey_out(partial(drop_reason, self.lab.client.target))
+        for name, control in self.limits.items():
             control.grey_out(drop_reason(self.lab.client.target, name))
         self._refresh()
 

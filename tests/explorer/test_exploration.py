@@ -10,7 +10,7 @@ from llmlab.errors import InputError
 from llmlab.explorer.exploration import Exploration
 from llmlab.explorer.next_token import MadeUp
 from llmlab.protocol import ignore
-from llmlab.sampling import ORDERS
+from llmlab.sampling import ORDERS, order_of
 from llmlab.settings import Settings
 
 THREE = {"a": 0.6, "b": 0.3, "c": 0.1}
@@ -18,7 +18,7 @@ ZIPF = {f"t{rank}": 1 / rank / math.fsum(1 / r for r in range(1, 301)) for rank 
 
 
 def explore(probabilities, order="transformers", **settings):
-    exploration = Exploration(Settings.preset("neutral").overridden(**settings), order)
+    exploration = Exploration(Settings.preset("neutral").overridden(**settings), order_of(order))
     asyncio.run(exploration.begin(MadeUp(probabilities), ignore))
     return exploration
 

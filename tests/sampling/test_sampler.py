@@ -10,6 +10,7 @@ from scipy.stats import chi2_contingency, chisquare
 from llmlab.errors import InputError
 from llmlab.sampling import ORDERS, History, explain, sample
 from llmlab.settings import PARAMETERS
+from llmlab.settings.catalogue import LISTINGS
 
 THREE = np.log([0.6, 0.3, 0.1])
 NOTHING = History()
@@ -24,7 +25,7 @@ def slow_distribution(logits, params, history, order):
     """The definitions, word for word, on a dict of the tokens that are left."""
     scores = dict(enumerate(logits))
     seen = [*history.prompt, *history.generated]
-    for name in (name for name in ORDERS[order] if name in params):
+    for name in (stage.name for stage in ORDERS[order] if stage.name in params):
         value, ranked, chance = params[name], sorted(scores, key=lambda t: -scores[t]), softmax(scores)
         kept = ranked
         if name == "repetition_penalty":
@@ -107,12 +108,13 @@ def test_the_order_decides_what_survives():
     assert explain(THREE, params, order="llamacpp").final == pytest.approx([0.5858, 0.4142, 0], abs=1e-4)
     params = {"min_p": 0.4, "top_p": 0.65}
     assert [explain(THREE, params, order=order).kept for order in ("transformers", "vllm")] == [2, 1]
-    with pytest.raises(InputError, match="Did you mean 'llamacpp'"):
+    with pytest.raises(InputError, match="transformers, vllm, llamacpp"):
         explain(THREE, params, order="llama.cpp")
 
 
 def test_every_order_has_every_parameter():
-    assert all(sorted(stages) == sorted(PARAMETERS) for stages in ORDERS.values())
+    for stages in ORDERS.values():
+        assert sorted(setting.name for stage in stages for setting in stage.settings) == sorted(PARAMETERS | LISTINGS)
 
 
 @pytest.mark.parametrize("params", [{}, {"temperature": 2.5}, {"temperature": 0.6, "top_p": 0.9}, {"top_k": 4}])

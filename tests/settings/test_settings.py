@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from llmlab import DEFAULT, OFF, LabError, Settings, exact, normalize
 from llmlab.settings import PARAMETERS
+from llmlab.settings.catalogue import LISTINGS, is_folded
 
 SYSTEM_DEFAULTS = {
     "top_p": 0.9,
@@ -23,7 +24,9 @@ SYSTEM_DEFAULTS = {
 
 def test_new_settings():
     assert Settings().to_dict() == {"temperature": 0.2, "top_p": -1, "frequency_penalty": -1}
-    nothing = dict.fromkeys([*SYSTEM_DEFAULTS, "max_tokens", "stop", "seed"])
+    nothing = dict.fromkeys(
+        [*SYSTEM_DEFAULTS, *filter(is_folded, [*PARAMETERS, *LISTINGS]), "max_tokens", "stop", "seed"]
+    )
     assert normalize(Settings()) == {"temperature": 0.2, **nothing}
     assert normalize({}) == {"temperature": 0.15, **nothing}
 
@@ -98,7 +101,7 @@ def test_an_error_names_the_field_the_value_and_what_is_allowed(name, value, all
 
 def stored_values(parameter):
     valid = st.sampled_from([value for value in parameter.grid if parameter.accepts(value)])
-    by_rule = st.sampled_from([-1, 0] if parameter.follows_rule else [0])
+    by_rule = st.sampled_from([-1, 0] if parameter.follows_rule else [parameter.minimum])
     return st.sampled_from([None, OFF, DEFAULT]) | valid | valid.map(exact) | by_rule
 
 

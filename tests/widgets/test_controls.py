@@ -128,20 +128,20 @@ def test_seed_zero_is_a_seed_and_a_bad_length_is_refused():
 
 
 def test_a_new_parameter_needs_only_its_catalogue_entry_and_a_profile(monkeypatch, stub):
-    typical = Parameter(
-        name="typical_p", help="", default=0.8, neutral=1, minimum=0, maximum=1, slider=(0, 1, 0.1), grid=(0.4, 0.6)
+    tail_free = Parameter(
+        name="tail_free", help="", default=0.8, neutral=1, minimum=0, maximum=1, slider=(0, 1, 0.1), grid=(0.4, 0.6)
     )
-    monkeypatch.setitem(PARAMETERS, "typical_p", typical)
-    profile = get_profile("endpoint").override(typical_p=True)
+    monkeypatch.setitem(PARAMETERS, "tail_free", tail_free)
+    profile = get_profile("endpoint").override(tail_free=True)
     lab = Lab("endpoint/m", base_url=stub.url, profile=profile, settings=Settings(temperature=1))
     panel = lab.panel()
-    control = panel.controls["typical_p"]
+    control = panel.controls["tail_free"]
     control.state.value = "default"
-    assert (lab.settings.typical_p, normalize(lab.settings)["typical_p"]) == (0, 0.8)
+    assert (lab.settings.tail_free, normalize(lab.settings)["tail_free"]) == (0, 0.8)
     assert "default (0.8)" in control.label.value
-    with pytest.raises(InputError, match="typical_p"):
-        lab.settings.typical_p = 2
-    panel.sweep.form.parameter.value = "typical_p"
+    with pytest.raises(InputError, match="tail_free"):
+        lab.settings.tail_free = 2
+    panel.sweep.form.parameter.value = "tail_free"
     assert panel.sweep.form.values.placeholder == "0.4, 0.6"
     panel.sweep.form.sweep().make(check=False, progress=False)
-    assert {body["typical_p"] for body in stub.bodies} == {0.4, 0.6}
+    assert {body["tail_free"] for body in stub.bodies} == {0.4, 0.6}

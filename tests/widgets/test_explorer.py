@@ -141,7 +141,7 @@ def test_what_a_server_cannot_show_is_refused(stub):
 
 
 def test_an_unknown_order_is_refused(lab):
-    with pytest.raises(LabError, match="Did you mean 'llamacpp'"):
+    with pytest.raises(LabError, match="transformers, vllm, llamacpp"):
         lab.explore(THREE, order="llama.cpp")
 
 

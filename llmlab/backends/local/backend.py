@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from llmlab.backends.local.answer import Answer
 from llmlab.errors import ContextExceeded, InputError, ModelError
 from llmlab.protocol import Completion, Emit, ModelInfo, Request, ignore
-from llmlab.sampling import Scores, stages_of
+from llmlab.sampling import Scores, Stage, order_of
 
 if TYPE_CHECKING:
     from llmlab.backends.local.model import Model
@@ -36,15 +36,15 @@ class LocalBackend:
         *,
         engine: str = "onnx",
         order: str = "transformers",
+        stages: Sequence[Stage] = (),
         tokenizer: Any = None,
         share: bool = True,
     ) -> None:
-        stages_of(order)
         if engine not in ("onnx", "transformers"):
             raise InputError(f"engine can't be {engine!r}: it must be 'onnx' or 'transformers'.")
         if engine == "onnx" and not (isinstance(model, str) and tokenizer is None):
             raise InputError("A model or tokenizer that is already in memory needs the transformers provider.")
-        self.order = order
+        self.order = order_of(order, stages)
         self._name = model if isinstance(model, str) else getattr(model, "name_or_path", "") or type(model).__name__
         self._source, self._engine, self._tokenizer, self._share = model, engine, tokenizer, share
         self._reader: BodyReader | None = None
@@ -64,7 +64,7 @@ class LocalBackend:
     async def models(self, emit: Emit) -> list[ModelInfo]:
         model = (await self._ready(emit)).model
         revision = await asyncio.to_thread(model.revision)
-        fingerprint = f"{revision}; {model.engine.version}; sampler {SAMPLER_VERSION}, {self.order} order"
+        fingerprint = f"{revision}; {model.engine.version}; sampler {SAMPLER_VERSION}, {self.order.name} order"
         return [ModelInfo(self._name, model.engine.context, fingerprint)]
 
     async def close(self) -> None:
@@ -84,6 +84,9 @@ class LocalBackend:
 
     def token_text(self, token_id: int) -> str:
         return self._model.vocabulary.token_text(token_id)
+
+    def token_ids(self, text: str) -> Sequence[int]:
+        return self._model.vocabulary.token_ids(text)
 
     def decode(self, token_ids: Sequence[int]) -> str:
         return self._model.vocabulary.decode(token_ids)

@@ -11,7 +11,7 @@ from llguidance import LLMatcher
 from llmlab.backends.local.grammar import constrain
 from llmlab.backends.local.text import ReplyText
 from llmlab.backends.local.vocabulary import Vocabulary
-from llmlab.sampling import History, Scores, sample
+from llmlab.sampling import History, Order, Scores, sample
 
 
 @dataclass(eq=False, kw_only=True)
@@ -20,10 +20,11 @@ class Generation:
     max_tokens: int
     params: dict[str, Any]
     seed: int
-    order: str
+    order: Order
     share: bool  # whether it may be computed together with rows that have written the same so far
     vocabulary: Vocabulary
     text: ReplyText
+    stop_ids: frozenset[int] = frozenset()
     matcher: LLMatcher | None = None
     top_logprobs: int = 0
     on_token: Callable[[], None] | None = None
@@ -32,6 +33,9 @@ class Generation:
     generated: list[int] = field(default_factory=list)
     logprobs: list[float | None] = field(default_factory=list)
     alternatives: list[list[tuple[str, float]]] = field(default_factory=list)
+
+    def __post_init__(self) -> None:
+        self._history = History(self.prompt, self.generated, self.vocabulary)
 
     @property
     def ended(self) -> bool:
@@ -46,7 +50,7 @@ class Generation:
         if self.matcher and not self.generated:
             self.matcher = self.matcher.deep_copy()  # rows that are still waiting share one
         allowed = constrain(logits, self.matcher) if self.matcher else logits
-        token = sample(allowed, self.params, History(self.prompt, self.generated), self.seed, self.order)
+        token = sample(allowed, self.params, self._history, self.seed, self.order)
         if self.matcher:
             self.matcher.consume_token(token)
         self.generated.append(token)
@@ -56,5 +60,7 @@ class Generation:
             best.sort(key=lambda token: (-logits[token], token))
             self.alternatives.append([(self.vocabulary.token_text(t), float(logits[t]) - log_total) for t in best])
         self.text.add(self.vocabulary.text_bytes(token))
+        if token in self.stop_ids and not self.ended:
+            self.text.stopped = True
         if self.on_token:
             self.on_token()

@@ -12,9 +12,10 @@ from llmlab.backends.local.text import ReplyText
 from llmlab.backends.local.tools import OPEN
 from llmlab.errors import ContextExceeded, InputError, ProviderUnusable
 from llmlab.protocol.thoughts import THINK
-from llmlab.sampling import stages_of
+from llmlab.sampling import Order
 from llmlab.settings import Settings, normalize
 from llmlab.settings.catalogue import suggest
+from llmlab.settings.model import PLAIN
 
 OPTIONS = (
     "model",
@@ -35,9 +36,9 @@ Body = dict[str, Any]
 class BodyReader:
     """A sweep's bodies differ in little but their settings, so prompts and grammars are remembered."""
 
-    def __init__(self, model: Model, order: str, share: bool) -> None:
+    def __init__(self, model: Model, order: Order, share: bool) -> None:
         self.model, self._order, self._share = model, order, share
-        self._settings = (*stages_of(order), "max_tokens", "stop", "seed")
+        self._settings = (*(setting.name for stage in order.stages for setting in stage.settings), *PLAIN)
         vocabulary = model.vocabulary
         self._tokens = functools.lru_cache(256)(
             lambda text, raw: tuple(vocabulary.encode(text, add_special_tokens=raw))
@@ -67,6 +68,7 @@ class BodyReader:
             share=self._share,
             vocabulary=self.model.vocabulary,
             text=ReplyText(params.get("stop") or (), may_call=bool(tools), thought_so_far=thought),
+            stop_ids=self.model.vocabulary.stop_ids(params.get("stop") or ()),
             matcher=self._matcher(grammar) if grammar else None,
             top_logprobs=min(_alternatives(body), self.model.vocabulary.size),
         )

@@ -20,8 +20,13 @@ class ReplyText:
         self.stopped = False
 
     def add(self, piece: bytes) -> None:
-        start = max(len(self.text) - self._longest_stop, 0)
+        before = len(self.text)
         self.text += self._decoder.decode(piece)
+        if not self._stop:
+            return
+        # A stop string is for the answer. In a thought it would leave none.
+        answer_start = len(self.text) - len(self._split_thought(self.text, final=False)[1])
+        start = max(before - self._longest_stop, answer_start)
         if found := [index for stop in self._stop if (index := self.text.find(stop, start)) >= 0]:
             self.text, self.stopped = self.text[: min(found)], True
 

@@ -35,6 +35,7 @@ class Vocabulary:
             raise ModelError(f"Can't use the model's tokenizer, which must work on bytes: {error}") from None
         self._bytes = [self.guide.decode_bytes([token]) for token in range(size)]
         self.longest_token = max(map(len, self._bytes))
+        self.token_ids = functools.lru_cache(4096)(functools.partial(self.encode, add_special_tokens=False))
 
     def escape_special(self, text: str) -> str:
         """Make `encode` read any special token that is spelt out here as ordinary text."""
@@ -51,6 +52,10 @@ class Vocabulary:
     def text_bytes(self, token: int) -> bytes:
         """What a token adds to a reply. Special tokens add nothing."""
         return b"" if token in self._special_ids or token in self.end_ids else self._bytes[token]
+
+    def stop_ids(self, stop: Iterable[str]) -> frozenset[int]:
+        """The special tokens that these stop strings spell. They add no text, so no search of it would find them."""
+        return frozenset(self._special[text] for text in stop if text in self._special)
 
     def token_text(self, token: int) -> str:
         return self._bytes[token].decode("utf-8", errors="backslashreplace")

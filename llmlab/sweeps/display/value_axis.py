@@ -16,10 +16,10 @@ _MOST_TICKS = 12
 
 
 class ValueAxis:
-    """Values stand at their own numbers, so that a user can draw on the axes. `off` stands apart, unjoined."""
+    """Values stand at their own numbers, so that a user can draw on the axes. Words stand apart, unjoined."""
 
     def __init__(self, ax: Axes, parameter: str, values: "pd.Series[float]") -> None:
-        """`values` is by label, and missing for `off`."""
+        """`values` is by label, and missing for a word such as `off`."""
         self.ax, self.numbers = ax, values
         numbers = np.unique(self.numbers.dropna())
         spacing = self._choose_scale(numbers)
@@ -27,15 +27,14 @@ class ValueAxis:
         drawn = forward(numbers) if len(numbers) else np.zeros(1)
         low, high = drawn.min(), drawn.max()
         self._step = (high - low) / min(len(numbers) - 1, 6) if high > low else 1.0
-        off = np.nan
-        if self.numbers.isna().any():
-            side = -1 if off_comes_first(parameter) else 1
-            edge = low if side < 0 else high
-            off = edge + side * self._step * bool(len(numbers))
-            low, high = min(low, off), max(high, off)
-            if len(numbers):
-                ax.axvline(back(np.array([(edge + off) / 2]))[0], color=GREY, linestyle=":", linewidth=1)
-        self.positions = self.numbers.fillna(back(np.array([off]))[0])
+        words = self.numbers.index[self.numbers.isna()]
+        side = -1 if off_comes_first(parameter) else 1
+        edge = low if side < 0 else high
+        apart = np.sort(edge + side * self._step * (np.arange(len(words)) + bool(len(numbers))))
+        low, high = apart.min(initial=low), apart.max(initial=high)
+        if len(words) and len(numbers):
+            ax.axvline(back(np.array([edge + side * self._step / 2]))[0], color=GREY, linestyle=":", linewidth=1)
+        self.positions = self.numbers.fillna(pd.Series(back(apart), index=words))
         ax.set_xlim(*back(np.array([low - 0.35 * self._step, high + 0.35 * self._step])))
         ticks = self.positions.sort_values().drop_duplicates()
         label_ticks(ax, parameter + spacing, ticks.to_numpy(), list(ticks.index))
@@ -73,7 +72,7 @@ class ValueAxis:
 
 def label_ticks(ax: Axes, name: str, positions: Floats, labels: Sequence[str]) -> None:
     inches = ax.bbox.width / ax.figure.dpi
-    texts = [literal(label).replace("default (", "default\n(") for label in labels]
+    texts = [literal(label, 20).replace("default (", "default\n(") for label in labels]
     widest = max((len(line) for text in texts for line in text.split("\n")), default=1)
     room = min(_MOST_TICKS, max(2, int(inches / (0.1 * widest + 0.08))))
     every = max(1, -(-len(texts) // room))

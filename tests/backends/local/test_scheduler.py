@@ -12,6 +12,7 @@ from llmlab.backends.local.loading import load
 from llmlab.backends.local.onnx_engine import OnnxEngine
 from llmlab.backends.local.reader import BodyReader
 from llmlab.protocol import ignore
+from llmlab.sampling import order_of
 from tests.tiny_model import complete, complete_all, request, user
 
 ENDLESS = {"type": "json_schema", "json_schema": {"schema": {"type": "string", "minLength": 3000}}}
@@ -54,7 +55,7 @@ class Bench:
     def __init__(self, folder, budget_tokens=None):
         self.engine = OnnxEngine(Checkpoint(Path(folder)), ignore)
         self.scheduler = scheduler.Scheduler(self.engine, budget_tokens and budget_tokens * self.engine.token_bytes)
-        self.reader = BodyReader(load(folder, "onnx", None, ignore), "transformers", share=True)
+        self.reader = BodyReader(load(folder, "onnx", None, ignore), order_of("transformers"), share=True)
         self.reserved, self.batches = [], []
         reserve, step = self.engine.reserve, self.engine.step
         self.engine.reserve = lambda slots, room: (self.reserved.append(slots * room), reserve(slots, room))
