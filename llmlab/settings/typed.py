@@ -1,5 +1,6 @@
-"""Lists of values as people type them."""
+"""Values as people type them."""
 
+import json
 import re
 from typing import Any
 
@@ -21,3 +22,14 @@ def split_values(name: str, text: str) -> list[Any]:
         raise InputError(f"{text!r} may hold decimal commas. Write decimals with a point, as in 0.7, 1.2.")
     words = re.findall(r"[^\s,;，]+", text)
     return list(map(as_typed, words)) if is_extra else words
+
+
+def stop_strings(text: str) -> list[Any]:
+    """One string as it stands, or quoted strings as in JSON, which can hold commas, tabs and backslashes."""
+    if not text.lstrip().startswith(('"', '["')) or text.count('"') == 1:
+        # Nobody who types \n means a backslash and an n, and that string would silently never match.
+        return [text.replace("\\n", "\n")]
+    try:
+        return list(json.loads(text if text.lstrip().startswith("[") else f"[{text}]", strict=False))
+    except ValueError:
+        raise InputError(f'stop can\'t be {text}: write quoted strings with commas, as in "\\n", "END".') from None

@@ -1,10 +1,10 @@
 """What a run would send and cost, known before its first request."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product, starmap
-from math import ceil
+from math import ceil, inf
 from statistics import fmean
 from typing import Self
 
@@ -102,11 +102,31 @@ class Estimate:
 def estimate(
     plan: Plan, pending: Iterable[RowKey], probes: list[tuple[Client, Request]], notes: Iterable[Note]
 ) -> Estimate:
-    cells = Counter(row[:2] for row in pending).items()
-    sampling = Estimate.of((plan.conditions[cell[1]].client, plan.unseeded(*cell), count) for cell, count in cells)
+    if tuning := plan.design.tuning:
+        sampling, rows = _dearest(plan, tuning.max_rows), tuning.max_rows
+        fact = f"That is the row limit. The first round has {plan.size:,} rows, and tuning stops as soon as it can."
+        notes = [Note("row limit", fact), *notes]
+    else:
+        sampling, rows = _of_cells(plan, Counter(row[:2] for row in pending)), plan.size
     probing = Estimate.of((client, request, 1) for client, request in probes)
-    sampling = replace(sampling, rows=plan.size, notes=tuple(notes), row_tokens=_row_tokens(plan))
+    sampling = replace(sampling, rows=rows, notes=tuple(notes), row_tokens=_row_tokens(plan))
     return sampling + replace(probing, probes=len(probes))
+
+
+def _of_cells(plan: Plan, counts: Mapping[tuple[int, int], int]) -> Estimate:
+    return Estimate.of((plan.conditions[cell[1]].client, plan.unseeded(*cell), count) for cell, count in counts.items())
+
+
+def _dearest(plan: Plan, rows: int) -> Estimate:
+    """Nobody knows which conditions will stay in the running, so all the rows are put down to the dearest."""
+    each, more = divmod(rows, len(plan.order))
+    counts = {prompt: each + (place < more) for place, prompt in enumerate(plan.order[:rows])}
+    estimates = [
+        _of_cells(plan, {(prompt, condition): count for prompt, count in counts.items()})
+        for condition in range(len(plan.conditions))
+    ]
+    most = {name: max(getattr(one, name) for one in estimates) for name in ("prompt_tokens", "completion_tokens")}
+    return replace(max(estimates, key=lambda one: inf if one.cost is None else one.cost), **most)
 
 
 def _row_tokens(plan: Plan) -> int:

@@ -1,15 +1,19 @@
-"""What a run will send: every prompt, under every condition, a number of times."""
+"""What a run will send: every prompt, under every condition, a number of times, or a part of that."""
 
 import hashlib
 import json
-from collections.abc import Iterator
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import cache
+from typing import Any
 
 from llmlab.backends.identity import without_credentials
 from llmlab.client.client import Client
 from llmlab.errors import InputError
 from llmlab.protocol import ConditionInfo, Note, Request, RowKey, RunInfo
+from llmlab.protocol.tunings import TuningInfo
 from llmlab.settings.stored import read_count
 from llmlab.sweeps.conditions import Condition
 from llmlab.sweeps.frames import Layout
@@ -29,17 +33,22 @@ class Design:
     name: str | None = None
     factor: str | None = None
     notes: tuple[Note, ...] = ()
+    counts: list[int] | None = None  # each condition's rows in a first round, in place of `samples`
+    tuning: TuningInfo | None = None
 
 
 class Plan:
-    """A design whose models are decided."""
+    """A design whose models are decided.
+
+    All conditions go through the same draws: each prompt in `order` with its first seed, then with its second, and so
+    on. `counts` says how far each one goes.
+    """
 
     def __init__(self, design: Design) -> None:
         self.design, self.conditions, self.prompts = design, design.conditions, design.prompts
-        self.samples = read_count("samples", design.samples)
+        self.counts = design.counts or [len(self.prompts) * read_count("samples", design.samples)] * len(self.conditions)
         if not isinstance(design.name, str | None):
             raise InputError(f"name can't be {design.name!r:.60}: it must be text.")
-        self.size = len(self.prompts) * len(self.conditions) * self.samples
         if self.size > MAX_ROWS:
             raise InputError(
                 f"{len(self.prompts):,} prompts x {len(self.conditions)} conditions x {self.samples:,} samples make "
@@ -52,13 +61,31 @@ class Plan:
         self._identities = self.prompts.identities(design.base.wording)
         self._seeds = [condition.settings.seed or 0 for condition in self.conditions]
         self._requests: dict[tuple[int, int], Request] = {}
+        self.order = list(range(len(self.prompts)))
+        if design.tuning:  # shuffled by content, so that a sorted file gives the same rounds as any other
+            seed = design.base.settings.seed or 0
+            self.order.sort(key=lambda prompt: hashlib.sha256(f"{seed} order {self._identities[prompt]}".encode()).digest())
 
-    def rows(self) -> Iterator[RowKey]:
-        """Sample by sample across all conditions, so that drift or an early stop can't pass for an effect."""
-        for sample in range(self.samples):
-            for prompt in range(len(self.prompts)):
-                for condition in range(len(self.conditions)):
-                    yield prompt, condition, sample
+    @property
+    def size(self) -> int:
+        return sum(self.counts)
+
+    @property
+    def samples(self) -> int:
+        """The most that a prompt has under one condition."""
+        return math.ceil(max(self.counts) / len(self.prompts))
+
+    def rows(self, since: Sequence[int] | None = None) -> Iterator[RowKey]:
+        """Draw by draw across all conditions, so that drift or an early stop can't pass for an effect.
+
+        With `since`, only those beyond these earlier counts.
+        """
+        spans = list(map(range, since or [0] * len(self.counts), self.counts))
+        for draw in range(max(self.counts)):
+            sample, place = divmod(draw, len(self.prompts))
+            for condition, span in enumerate(spans):
+                if draw in span:
+                    yield self.order[place], condition, sample
 
     def client(self, row: RowKey) -> Client:
         return self.conditions[row[1]].client
@@ -80,25 +107,26 @@ class Plan:
     def request(self, row: RowKey) -> Request:
         return self.unseeded(*row[:2]).with_seed(self._seed(row))
 
-    def keys(self, origins: list[str]) -> Iterator[tuple[RowKey, bytes]]:
+    def keys(self, origins: list[str], rows: Iterable[RowKey]) -> Iterator[tuple[RowKey, bytes]]:
         """Each row's key in the store: who answers its condition, the exact body, and which sample it is."""
         code = [list(condition.stage_fingerprints.values()) for condition in self.conditions]
-        for prompt in range(len(self.prompts)):
-            for condition, origin in enumerate(origins):
-                request = self.unseeded(prompt, condition)
-                body = json.dumps([origin, request.url, request.with_seed(0).body, *code[condition]])
-                digest = hashlib.sha256(body.encode()).hexdigest()
-                for sample in range(self.samples):
-                    row = prompt, condition, sample
-                    # The seed counts even where it isn't sent, so that a new seed draws anew.
-                    yield row, hashlib.sha256(f"{digest} {self._seed(row)} {sample}".encode()).digest()[:16]
+
+        @cache
+        def digest(prompt: int, condition: int) -> str:
+            request = self.unseeded(prompt, condition)
+            body = json.dumps([origins[condition], request.url, request.with_seed(0).body, *code[condition]])
+            return hashlib.sha256(body.encode()).hexdigest()
+
+        for row in rows:
+            # The seed counts even where it isn't sent, so that a new seed draws anew.
+            yield row, hashlib.sha256(f"{digest(*row[:2])} {self._seed(row)} {row[2]}".encode()).digest()[:16]
 
     def layout(self) -> Layout:
         starts = [self.wording_number(condition) * len(self.prompts) for condition in range(len(self.conditions))]
         return Layout(self.prompts.columns(self._worded), starts)
 
     def info(self, notes: list[Note]) -> RunInfo:
-        return RunInfo(
+        info = RunInfo(
             conditions=[self._condition_info(number) for number in range(len(self.conditions))],
             samples=self.samples,
             seed=self.design.base.settings.seed or 0,
@@ -107,7 +135,16 @@ class Plan:
             source=self.prompts.source,
             factor=self.design.factor,
             notes=[*self.design.notes, *self.prompts.notes, *notes],
+            tuning=self.design.tuning,
         )
+        return self.recounted(info)
+
+    def recounted(self, info: RunInfo, **tuned: Any) -> RunInfo:
+        """The info with the present counts, and with these facts about its tuning."""
+        conditions = [replace(one, planned=count) for one, count in zip(info.conditions, self.counts, strict=True)]
+        untried = max(len(self.prompts) - max(self.counts), 0)
+        tuning = info.tuning and replace(info.tuning, untried=untried, **tuned)
+        return replace(info, conditions=conditions, samples=self.samples, tuning=tuning)
 
     def _condition_info(self, number: int) -> ConditionInfo:
         condition, request, factor = self.conditions[number], self.unseeded(0, number), self.design.factor
@@ -118,7 +155,7 @@ class Plan:
         return ConditionInfo(
             provider=request.provider,
             model=request.model,
-            planned=len(self.prompts) * self.samples,
+            planned=self.counts[number],
             variant=condition.variant,
             level=condition.value(factor) if factor else None,
             parameter=parameter and str(parameter),

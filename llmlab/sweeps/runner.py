@@ -1,6 +1,8 @@
 """Run a plan: take what the store has, send the rest, and keep each sample as it arrives."""
 
 import asyncio
+from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 from typing import Self
 
@@ -11,7 +13,7 @@ from llmlab.client.client import Client, ready_together
 from llmlab.client.flight import Flight, current_flight
 from llmlab.client.origin import Origin, origin_of
 from llmlab.errors import BudgetExceeded
-from llmlab.protocol import Emit, Note, Notice, Progress
+from llmlab.protocol import Emit, Note, Notice, Progress, RowKey
 from llmlab.sweeps.checks import confirm_fit, notes_before, refuse_if_meaningless, refuse_twins
 from llmlab.sweeps.estimate import Estimate, estimate
 from llmlab.sweeps.frames import run_frame
@@ -32,14 +34,14 @@ async def decided(design: Design, emit: Emit) -> Design:
 
 
 class Runner:
-    def __init__(self, plan: Plan, notes: list[Note], origins: list[Origin], shelf: Shelf):
+    def __init__(self, plan: Plan, notes: list[Note], origins: list[Origin], shelf: Shelf, fresh: bool):
         self.plan = plan
         self.info = plan.info(list(dict.fromkeys(notes)))
         self.records = shelf.records
         self.started = False  # it has passed its checks
         self._layout = plan.layout()
-        self._shelf = shelf
-        self._pending = shelf.pending()
+        self._shelf, self._fresh, self._rounds = shelf, fresh, 1
+        self._pending = shelf.pending(plan.rows())
         self._probes = Probes(plan, origins, self._pending.keys())
 
     @classmethod
@@ -55,7 +57,7 @@ class Runner:
         refuse_twins(plan, [f"{origin.key} {origin.headers}" for origin in origins])
         notes = [*notes_before(plan), *await confirm_fit(plan, emit)]
         shelf = await Shelf.stocked(plan, origins, fresh=fresh)
-        return cls(plan, [*notes, *shelf.notes()], origins, shelf)
+        return cls(plan, [*notes, *shelf.notes()], origins, shelf, fresh)
 
     def estimate(self, *, check: bool = True) -> Estimate:
         pending = (row for rows in self._pending.values() for row in rows)
@@ -66,8 +68,7 @@ class Runner:
 
     async def run(self, emit: Emit, *, check: bool = True) -> None:
         """Fill `records`. Whatever ends this, they hold every finished sample."""
-        if self._pending and (store := self.plan.design.base.client.store):
-            store.open(emit, writing=True)
+        self._require_room(emit)
         said: list[str] = [*self.info.notes]
         if any(client.target.profile.paid for client in self._clients_to_ask(check)):
             expected = self.estimate(check=check)
@@ -82,9 +83,38 @@ class Runner:
         self.started = True
         await self._send_pending(emit)
 
+    async def extend(self, counts: list[int], emit: Emit) -> None:
+        """Another round of a run that has begun, which brings each condition up to so many rows."""
+        since, self.plan.counts = self.plan.counts, counts
+        rows, self._rounds = list(self.plan.rows(since)), self._rounds + 1
+        self.info = self.plan.recounted(self.info, rounds=self._rounds)
+        await self._shelf.restock(rows, self.info, fresh=self._fresh)
+        self._pending = self._shelf.pending(rows)
+        self._require_room(emit)
+        await self._send_pending(emit)
+
+    def cut_to(self, rows: Collection[RowKey]) -> None:
+        """Plan no more than these finished rows."""
+        for row in self.records.keys() - rows:
+            del self.records[row]
+        drawn = Counter(condition for _, condition, _ in rows)
+        self.plan.counts = [drawn[condition] for condition in range(len(self.plan.conditions))]
+        self.info = self.plan.recounted(self.info)
+
+    def end(self, stopped: str) -> None:
+        """Keep why there are no more rounds."""
+        self.info = self.plan.recounted(self.info, stopped=stopped)
+        self._shelf.describe(self.info)
+
+    def _require_room(self, emit: Emit) -> None:
+        """A store that can't be written is reported before anything is paid for."""
+        if self._pending and (store := self.plan.design.base.client.store):
+            store.open(emit, writing=True)
+
     def _clients_to_ask(self, check: bool) -> list[Client]:
         probed = [client for client, _ in self._probes.requests()] if check else []
-        return [*probed, *(self.plan.client(rows[0]) for rows in self._pending.values())]
+        later = [one.client for one in self.plan.conditions] if self.info.tuning else []
+        return [*probed, *later, *(self.plan.client(rows[0]) for rows in self._pending.values())]
 
     async def _send_pending(self, emit: Emit) -> None:
         flight, failures = Flight(current_flight()), list[Exception]()

@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import Any, Self
 
@@ -42,14 +42,30 @@ class Shelf:
     async def stocked(cls, plan: Plan, origins: list[Origin], *, fresh: bool) -> Self:
         shelf = cls(plan, origins)
         if shelf._store:
-            await shelf._look_up()
-            shelf._choose(fresh=fresh)
+            shelf._choose(await shelf._look_up(plan.rows()), fresh=fresh)
         return shelf
 
-    def pending(self) -> dict[Dispatcher, list[RowKey]]:
+    async def restock(self, rows: Iterable[RowKey], info: RunInfo, *, fresh: bool) -> None:
+        """Take what the store has of more rows, for a run that has begun and now has this info."""
+        if not self._store:
+            return
+        found = await self._look_up(rows)
+        self._found = {} if fresh else self._usable(found)
+        if fresh:
+            self._replaced = [*(self._replaced or ()), *(self._keys[row] for row in found)]
+        self.records |= {row: sample.record | {"cached": True} for row, sample in self._found.items()}
+        if self._run:
+            self._claim()
+            self._store.extend_run(self._run, info, self._found)
+
+    def describe(self, info: RunInfo) -> None:
+        if self._store and self._run:
+            self._store.extend_run(self._run, info, {})
+
+    def pending(self, among: Iterable[RowKey]) -> dict[Dispatcher, list[RowKey]]:
         """The rows that each server has yet to answer."""
         rows: dict[Dispatcher, list[RowKey]] = {}
-        for row in self._plan.rows():
+        for row in among:
             if row not in self.records:
                 rows.setdefault(self._plan.client(row).dispatcher, []).append(row)
         return rows
@@ -70,9 +86,7 @@ class Shelf:
     def add_run(self, info: RunInfo, layout: dict[str, Any]) -> int | None:
         """Its id. A run whose rows are all in a read-only store has none."""
         if self._store and not self._store.read_only:
-            claimed = [sample.id for sample in self._found.values() if sample.is_unclaimed]
-            for headers in dict.fromkeys(self._claims[sample] for sample in claimed):
-                self._store.claim([sample for sample in claimed if self._claims[sample] == headers], headers)
+            self._claim()
             self._run = self._store.add_run(info, layout, self._found, self._digest, is_fresh=self._resumes_fresh)
         return self._run
 
@@ -97,33 +111,44 @@ class Shelf:
             self.save()
             self._store.remove_row(self._run, row)
 
-    async def _look_up(self) -> None:
+    def _claim(self) -> None:
         assert self._store
+        claimed = [sample.id for sample in self._found.values() if sample.is_unclaimed]
+        for headers in dict.fromkeys(self._claims[sample] for sample in claimed):
+            self._store.claim([sample for sample in claimed if self._claims[sample] == headers], headers)
+
+    async def _look_up(self, rows: Iterable[RowKey]) -> Found:
+        assert self._store
+        found: Found = {}
         headers = [origin.headers for origin in self._origins]
-        remaining, total = self._plan.keys([origin.key for origin in self._origins]), 0
+        remaining, total = self._plan.keys([origin.key for origin in self._origins], rows), 0
         while batch := {row: (key, headers[row[1]]) for row, key in islice(remaining, KEYS_AT_ONCE)}:
             for row, sample in self._store.find(batch).items():
                 if not sample.is_unclaimed or self._claims.setdefault(sample.id, headers[row[1]]) == headers[row[1]]:
-                    self._found[row] = sample
+                    found[row] = sample
             self._keys |= batch
             total += sum(int.from_bytes(key) for key, _ in batch.values())  # a sum, which the order doesn't change
             await asyncio.sleep(0)  # a large plan takes seconds, during which an interrupt must get through
         self._digest = f"{total:x} {sorted(set(headers))}".encode()
+        return found
 
-    def _choose(self, *, fresh: bool) -> None:
-        """Which of the samples that were found to use."""
-        assert self._store
-        found, size, earlier = self._found, self._plan.size, self._store.last_run_of(self._digest)
+    def _usable(self, found: Found) -> Found:
         for row, sample in found.items():
             self.replays[self._plan.client(row).dispatcher].see(row, sample.record)
         replayed = {row for replays in self.replays.values() for row in replays.take_confirmed()}
-        self._found = {row: one for row, one in found.items() if row not in replayed and self._stands(row, one.record)}
+        return {row: one for row, one in found.items() if row not in replayed and self._stands(row, one.record)}
+
+    def _choose(self, found: Found, *, fresh: bool) -> None:
+        """Which of the samples that were found to use."""
+        assert self._store
+        size, earlier = self._plan.size, self._store.last_run_of(self._digest)
+        self._found = self._usable(found)
         self._resumes_fresh = bool(earlier and earlier.is_fresh and max(earlier.rows, len(self._found)) < size)
         if fresh and not self._resumes_fresh:
             self._found, self._replaced = {}, [self._keys[row] for row in found]
             for replays in self.replays.values():
                 replays.forget_repeats()
-        self.is_second_try = bool(earlier and earlier.rows == size and self._found)
+        self.is_second_try = bool(earlier and earlier.rows >= size and self._found)
         self.records = {row: sample.record | {"cached": True} for row, sample in self._found.items()}
 
     def _stands(self, row: RowKey, record: Record) -> bool:

@@ -7,6 +7,7 @@ import ipywidgets as w
 
 from llmlab.errors import InputError
 from llmlab.settings import Settings
+from llmlab.settings.typed import stop_strings
 from llmlab.views.html import render
 from llmlab.widgets.parts import Bound, field, styled
 
@@ -38,16 +39,8 @@ class PlainControl(Bound):
 
 
 class StopControl(PlainControl):
-    """One string as it stands, or quoted strings as in JSON, which can hold commas and line breaks."""
-
     def read(self, text: str) -> object:
-        if not text.lstrip().startswith(('"', '["')):
-            # Nobody who types \n means a backslash and an n, and that string would silently never match.
-            return text.replace("\\n", "\n") or None
-        try:
-            return json.loads(text if text.lstrip().startswith("[") else f"[{text}]")
-        except ValueError:
-            raise InputError(f'stop can\'t be {text}: write quoted strings with commas, as in "\\n", "END".') from None
+        return stop_strings(text) if text else None
 
     def write(self, stored: Any) -> str:
         return json.dumps(stored, ensure_ascii=False)[1:-1]

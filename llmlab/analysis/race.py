@@ -1,0 +1,167 @@
+"""Whether a leader is within a margin of the best condition, by a test that holds however often it is looked at.
+
+A pair is two replies to one prompt with one seed, and its gap is a rival's score less the leader's. The test bets a
+share of its wealth on each gap falling short of the margin. If the rival is truly ahead by the margin, the bets are
+unfavourable, and the chance that the wealth ever grows c-fold is at most 1/c (Ville's inequality).
+
+A pick is bad only if such a test was won against the truly best condition. So the error rate is shared among the
+others, and neither the choice of the leader nor the choice of whom to draw next costs any of it.
+"""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from scipy import optimize, special
+
+from llmlab.analysis.intervals import ALPHA, combined
+from llmlab.analysis.words import Flags, Floats, Ints
+
+LEAST_STEP = 24  # rows that a round adds to a condition
+GROWTH = 1.25
+_STAKES, _BOLDEST = 8, 0.97
+
+
+@dataclass(frozen=True)
+class Race:
+    """Scores with a line per condition and a column per draw, which is one prompt with one seed."""
+
+    scores: Floats  # from 0 to 1, where more is better; NaN where there is none
+    drawn: Flags  # a row that was drawn and has no score counts against the leader
+    prompt: Ints  # of each draw
+    margin: float  # on the scale of `scores`
+    certain: Flags  # for each condition: it has replied to every prompt, and would reply the same again
+    undrawn: Ints  # for each condition, the rows that a round was broken off without
+
+    def duel(self, rival: int, leader: int) -> "Duel":
+        both = self.drawn[rival] & self.drawn[leader]
+        lacking = np.full(self.undrawn[[rival, leader]].max(), np.nan)
+        theirs, ours = (np.append(self.scores[side, both], lacking) for side in (rival, leader))
+        return Duel(theirs, ours, self.prompt[both], self, bool(self.certain[rival] and self.certain[leader]))
+
+    def duels(self, leader: int) -> dict[int, "Duel"]:
+        return {rival: self.duel(rival, leader) for rival in range(len(self.scores)) if rival != leader}
+
+
+@dataclass(frozen=True)
+class Duel:
+    """A rival's scores beside the leader's."""
+
+    theirs: Floats
+    ours: Floats
+    prompt: Ints
+    race: Race
+    is_exact: bool
+
+    @cached_property
+    def gaps(self) -> Floats:
+        """Of the pairs that have both scores."""
+        gaps = self.theirs - self.ours
+        return gaps[~np.isnan(gaps)]
+
+    @cached_property
+    def high(self) -> float:
+        """The most that the rival can be ahead by, on these prompts."""
+        return self._bound(_at_best(self.theirs, self.ours), self.is_exact)
+
+    @cached_property
+    def low(self) -> float:
+        return -self._bound(_at_best(self.ours, self.theirs), self.is_exact)
+
+    @cached_property
+    def high_on_task(self) -> float:
+        """The same for other prompts like these, of which each prompt is one draw however many samples it has."""
+        place = np.unique(self.prompt, return_inverse=True)[1]
+        gaps = _at_best(self.theirs, self.ours)[: len(place)]
+        return self._bound(np.bincount(place, gaps) / np.bincount(place))
+
+    @property
+    def is_settled(self) -> bool:
+        return self.high < self.race.margin
+
+    @property
+    def is_blocked(self) -> bool:
+        """Whether it is the rows with no score that keep it open, and more rows like these would not help."""
+        missing = 1 - len(self.gaps) / max(len(self.ours), 1)
+        if self.is_settled or not missing:
+            return False
+        return self.is_exact or missing >= 0.5 or (missing >= self.race.margin > self._bound(self.gaps))
+
+    @cached_property
+    def p_behind(self) -> float:
+        """A p-value for the rival being behind at all, which allows for any pair of conditions having come up."""
+        gaps, conditions = _at_best(self.theirs, self.ours), len(self.race.scores)
+        if self.is_exact:
+            return float(self.high >= 0)
+        wealth = _log_wealth(*np.unique(gaps, return_counts=True), 0, self.race.margin)
+        return math.exp(min(math.log(conditions * (conditions - 1)) - wealth, 0))
+
+    def _bound(self, gaps: Floats, is_exact: bool = False) -> float:
+        if is_exact and len(gaps):
+            return round(float(gaps.mean()), 12)
+        return upper_bound(gaps, ALPHA / (len(self.race.scores) - 1), self.race.margin)
+
+
+def upper_bound(gaps: Floats, alpha: float, margin: float) -> float:
+    """The least mean that bets on these gaps, each from -1 to 1, rule out. The stakes are chosen to suit `margin`."""
+    distinct, counts = np.unique(gaps, return_counts=True)
+
+    def surplus(mean: float) -> float:
+        return _log_wealth(distinct, counts, mean, margin) + math.log(alpha)
+
+    almost_one = 1 - 1e-9
+    return 1.0 if surplus(almost_one) < 0 else float(optimize.brentq(surplus, -1, almost_one, xtol=1e-9))
+
+
+def _log_wealth(gaps: Floats, counts: Ints, mean: float, margin: float) -> float:
+    """Bold stakes win soonest where the pairs agree, and small ones where they don't, so the wealth is split."""
+    stakes = np.linspace(math.sqrt(min(margin, _BOLDEST)), math.sqrt(_BOLDEST), _STAKES)[:, None] ** 2
+    return float(special.logsumexp(np.log1p(stakes * (mean - gaps) / (1 - mean)) @ counts, b=1 / _STAKES))
+
+
+def _at_best(theirs: Floats, ours: Floats) -> Floats:
+    return np.nan_to_num(theirs, nan=1) - np.nan_to_num(ours, nan=0)
+
+
+def next_count(count: int, prompts: int) -> int:
+    """How many rows a condition has after its next round. A few prompts are always gone through whole."""
+    wanted = max(count + LEAST_STEP, math.ceil(count * GROWTH))
+    return wanted if prompts > 2 * LEAST_STEP else max(round(wanted / prompts), count // prompts + 1) * prompts
+
+
+def next_round(counts: list[int], most: list[int], leader: int, duels: dict[int, Duel], prompts: int) -> list[int]:
+    """Each condition's rows after a round that gives the leader more pairs with each rival that is still open.
+
+    A dropped one comes back if it turns out to lead, or to be open against a new leader. One that has its `most` is
+    certain, and its rows pair with any sample's.
+    """
+    reach = [count if count < cap else math.inf for count, cap in zip(counts, most, strict=True)]
+    after = list(counts)
+    for rival, duel in duels.items():
+        if (pairs := min(reach[rival], reach[leader])) < math.inf and not (duel.is_settled or duel.is_blocked):
+            for side in (rival, leader):
+                after[side] = max(after[side], min(next_count(int(pairs), prompts), most[side]))
+    return after
+
+
+def levelled(values: Floats, group: Ints, prompt: Ints, groups: int) -> Floats:
+    """Each group's mean as it would be on all the prompts, where some groups have only some of them.
+
+    The groups that have the most prompts show how hard each one is. Any other's mean is moved by how much easier its
+    own prompts were, as far as its values follow theirs: the regression estimate of two-phase sampling.
+    """
+    known = ~np.isnan(values)
+    cell = combined(group[known], prompt[known])
+    table = np.full((groups, prompt.max(initial=0) + 1), np.nan)
+    table[group[known], prompt[known]] = (np.bincount(cell, values[known]) / np.bincount(cell))[cell]
+    sizes, means = (~np.isnan(table)).sum(axis=1), np.full(groups, np.nan)
+    guide = np.ma.masked_invalid(table[sizes == sizes.max()]).mean(axis=0).filled(np.nan)
+    for number in np.flatnonzero(sizes):
+        own, shared = table[number], ~np.isnan(table[number] + guide)
+        means[number] = np.nanmean(own)
+        if sizes[number] < sizes.max() and shared.any() and np.ptp(guide[shared]):
+            slope = np.cov(own[shared], guide[shared])[0, 1] / guide[shared].var(ddof=1)
+            moved = means[number] + np.clip(slope, 0, 1) * (np.nanmean(guide) - guide[shared].mean())
+            means[number] = np.clip(moved, np.nanmin(own), np.nanmax(own))
+    return means
