@@ -1,1 +1,1 @@
-"""The run store: one SQLite file of samples, runs and single requests."""
+"""The run store: one SQLite file of samples, runs, single requests and picks."""

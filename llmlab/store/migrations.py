@@ -71,5 +71,13 @@ def _to_format_2(database: sqlite3.Connection) -> None:
     _record_headers_and_redraws(database)
 
 
+def _keep_picks(database: sqlite3.Connection) -> None:
+    """A pick belongs to two replies, known by their digests, and to whatever run has them both."""
+    database.execute(
+        """CREATE TABLE picks (id INTEGER PRIMARY KEY, name TEXT NOT NULL, question TEXT NOT NULL, first BLOB NOT NULL,
+                               second BLOB NOT NULL, outcome TEXT NOT NULL, UNIQUE (name, first, second))"""
+    )
+
+
 # Append only: a file's user_version is the number of these that it has had.
-MIGRATIONS = (_create, _to_format_2)
+MIGRATIONS = (_create, _to_format_2, _keep_picks)

@@ -30,6 +30,14 @@ class EarlierRun(NamedTuple):
     is_fresh: bool
 
 
+class Pick(NamedTuple):
+    name: str  # of the score
+    question: str
+    first: bytes  # the digests of the two replies, the lower first
+    second: bytes
+    outcome: str  # for the first
+
+
 Found = dict[RowKey, Sample]
 
 _stores: "weakref.WeakSet[Store]" = weakref.WeakSet()
@@ -154,6 +162,22 @@ class Store:
         with self._transaction(writing=True) as database:
             database.execute("DELETE FROM asks")
         self._empty_log()
+
+    def add_picks(self, picks: Iterable[Pick]) -> None:
+        insert = "REPLACE INTO picks (name, question, first, second, outcome) VALUES (?, ?, ?, ?, ?)"
+        with self._transaction(writing=True) as database:
+            database.executemany(insert, picks)
+
+    def picks(self) -> list[Pick]:
+        """Oldest first."""
+        query = "SELECT name, question, first, second, outcome FROM picks ORDER BY id"
+        with self._transaction() as database:
+            return [Pick(*pick) for pick in database.execute(query)]
+
+    def delete_pick(self, pick: Pick) -> None:
+        delete = "DELETE FROM picks WHERE (name, first, second) = (?, ?, ?)"
+        with self._transaction(writing=True) as database:
+            database.execute(delete, (pick.name, pick.first, pick.second))
 
     def add_finding(self, key: str, finding: Mapping[str, Any]) -> None:
         """In a read-only store, it lasts as long as the copy that is read."""

@@ -1,0 +1,197 @@
+"""A person's picks between a run's replies: the pair to show next, and keeping each pick in the store and the run."""
+
+import hashlib
+import json
+import secrets
+from collections import Counter
+from dataclasses import replace
+from itertools import chain
+from typing import NamedTuple
+
+import pandas as pd
+
+from llmlab.analysis.pairs import CHOSEN, Outcomes, Pair, as_columns, count_pairs, opposite, outcomes_in, rounds
+from llmlab.analysis.preference import comparable, standings
+from llmlab.analysis.samples import Samples
+from llmlab.analysis.scoring import free_score_name
+from llmlab.errors import InputError
+from llmlab.files.plain_columns import plain_values
+from llmlab.protocol import RunInfo, ScoreInfo
+from llmlab.protocol.prompts import check_sendable
+from llmlab.store.store import Pick, Store
+from llmlab.sweeps.blind import Blind
+from llmlab.sweeps.run import Run
+
+QUESTION = "Which reply is better?"
+_OF_REPLY = ("prompt", "system", "sample_id", "seed", "reply_id", "text", "tool_calls", "error")
+
+
+class Shown(NamedTuple):
+    prompt: str
+    left: str
+    right: str
+
+
+class Picking:
+    """The run holds the picks, and each change is in the store before it is in the run."""
+
+    def __init__(self, run: Run, name: str, question: str, store: Store | None) -> None:
+        if not all(isinstance(text, str) and text.strip() for text in (name, question)):
+            raise InputError('rate takes a question and a name, as in run.rate("Which is funnier?", name="funny").')
+        check_sendable("The question and the name", [question, name])
+        _check_name(run, name)
+        self.run, self.name, self.question, self.store = run, name, question, store
+        self._waiting = chain.from_iterable(chain([next(later := rounds(run.frame))], later))
+        self._taken_back: list[Pair] = []
+        self._blind, self._digests = Blind(run.frame), _digests(run.frame, run.info)
+        self._sides: Pair | None = None  # the rows on the left and on the right
+        self.pairs = count_pairs(run.frame)
+        self._restore()
+        self._move_on({})
+
+    @property
+    def shown(self) -> Shown | None:
+        """None when no pair is left."""
+        return self._sides and Shown(self._blind.prompt(self._sides[0]), *map(self._blind.reply, self._sides))
+
+    @property
+    def outcomes(self) -> Outcomes:
+        is_rated = self.name in self.run.info.scorings
+        return outcomes_in(self.run.frame[_pairs_column(self.name)]) if is_rated else {}
+
+    @property
+    def has_clear_leader(self) -> bool:
+        samples = Samples(self.run.frame, self.run.info)
+        return standings(samples, comparable(samples, self.outcomes)).clear_leader() is not None
+
+    def pick(self, outcome: str) -> None:
+        """`outcome` is that of the reply on the left."""
+        if self._sides:
+            left, right = self._sides
+            self._move_on({(left, right): outcome} if left < right else {(right, left): opposite(outcome)})
+
+    def undo(self) -> None:
+        """Take back the last pick, and show its pair again."""
+        outcomes = self.outcomes
+        if last := next((pair for pair in reversed(outcomes) if outcomes[pair] in CHOSEN), None):
+            if self.store:
+                self.store.delete_pick(self._stored(last, outcomes[last]))
+            del outcomes[last]
+            self._hold(outcomes)
+            self._taken_back += [(min(self._sides), max(self._sides))] if self._sides else []
+            self._show(last)
+
+    def _restore(self) -> None:
+        """Picks that came with the run's file, and those that the store has for its replies."""
+        held, stored = self.outcomes, Outcomes()
+        rules = {self.run.info.scorings[self.name].rule} if held else set()
+        if self.store:
+            self.store.open(writing=True)
+            question, stored = _among(self.store.picks(), self._digests).get(self.name, (self.question, {}))
+            rules.add(_rule(question))
+        if earlier := rules - {_rule(self.question)}:
+            raise InputError(
+                f"The picks called {self.name!r} were made with {earlier.pop()}. "
+                "Ask the same to go on with them, or give this question a name= of its own."
+            )
+        self._hold(held | stored)
+        self._save({pair: outcome for pair, outcome in held.items() if pair not in stored})
+
+    def _move_on(self, picked: Outcomes) -> None:
+        """Pairs with nothing to choose count only as they come up. All at once, they would swamp the picks."""
+        self._save(picked)
+        outcomes, passed = self.outcomes | picked, Outcomes()
+        pair = None
+        while pair := self._taken_back.pop() if self._taken_back else next(self._waiting, None):
+            if pair not in outcomes:
+                if (outcome := self._blind.foregone(pair)) is None:
+                    break
+                passed[pair] = outcome
+        self._hold(outcomes | passed)
+        self._show(pair)
+        self._save(passed)
+
+    def _show(self, pair: Pair | None) -> None:
+        self._sides = pair and secrets.choice([pair, (pair[1], pair[0])])
+
+    def _save(self, outcomes: Outcomes) -> None:
+        if self.store and outcomes:
+            self.store.add_picks(self._stored(pair, outcome) for pair, outcome in outcomes.items())
+
+    def _stored(self, pair: Pair, outcome: str) -> Pick:
+        first, second = (self._digests[row] for row in pair)
+        sides = (first, second, outcome) if first < second else (second, first, opposite(outcome))
+        return Pick(self.name, self.question, *sides)
+
+    def _hold(self, outcomes: Outcomes) -> None:
+        # In place, so that `run.rate()` in one cell is followed by `run.best("preference")` in the next.
+        vars(self.run).update(vars(_scored(self.run, self.name, self.question, outcomes)))
+
+
+def with_stored_picks(run: Run) -> Run:
+    """The run with a score for each set of picks that its store has among its replies."""
+    if isinstance(run.store, Store) and (picks := run.store.picks()):
+        for name, (question, outcomes) in _among(picks, _digests(run.frame, run.info)).items():
+            if _is_rated(run, name) and run.info.scorings[name].rule == _rule(question):
+                run = _scored(run, name, question, outcomes_in(run.frame[_pairs_column(name)]) | outcomes)
+            else:
+                run = _scored(run, free_score_name(name, list(run.frame)), question, outcomes)
+    return run
+
+
+def _among(picks: list[Pick], digests: list[bytes]) -> dict[str, tuple[str, Outcomes]]:
+    """For each name, its question and its picks between these replies. An earlier question keeps the name."""
+    rows = {digest: row for row, digest in enumerate(digests)}
+    found: dict[str, tuple[str, Outcomes]] = {}
+    for pick in picks:
+        if pick.first in rows and pick.second in rows:
+            question, outcomes = found.setdefault(pick.name, (pick.question, {}))
+            first, second = rows[pick.first], rows[pick.second]
+            if question == pick.question:
+                outcomes |= {(first, second): pick.outcome} if first < second else {(second, first): opposite(pick.outcome)}
+    return found
+
+
+def _digests(frame: pd.DataFrame, info: RunInfo) -> list[bytes]:
+    """What a reply is known by in any run that has it: what was asked, and what came back."""
+    asked = [
+        json.dumps([one.model_name, one.server, one.fields, one.options], sort_keys=True) for one in info.conditions
+    ]
+    copies, digests = Counter[str](), []
+    for condition, *cells in zip(*(plain_values(frame[name]) for name in ("condition_id", *_OF_REPLY)), strict=True):
+        reply = asked[condition] + json.dumps(cells)
+        copies[reply] += 1
+        digests.append(hashlib.sha256(f"{reply}{copies[reply]}".encode()).digest()[:16])
+    return digests
+
+
+def _scored(run: Run, name: str, question: str, outcomes: Outcomes) -> Run:
+    scoring = ScoreInfo(rule=_rule(question), pass_or_fail=False, low=0, high=1, pairs_column=_pairs_column(name))
+    if not outcomes:
+        scorings = {other: kept for other, kept in run.info.scorings.items() if other != name}
+        frame = run.frame.drop(columns=scoring.columns(name), errors="ignore")
+    else:
+        shares, pairs = as_columns(outcomes, len(run))
+        scorings = run.info.scorings | {name: scoring}
+        frame = run.frame.assign(**{name: shares, _pairs_column(name): pd.array(pairs, "string")})
+    notes = [note for note in run.info.notes if note.score != name]
+    return replace(run, frame=frame, info=replace(run.info, scorings=scorings, notes=notes))
+
+
+def _check_name(run: Run, name: str) -> None:
+    is_free = free_score_name(name, list(run.frame)) == name and _pairs_column(name) not in run.frame
+    if not (is_free or _is_rated(run, name)):
+        raise InputError(f"Picks can't be called {name!r}: a column or a metric has that name. Give another name=.")
+
+
+def _is_rated(run: Run, name: str) -> bool:
+    scoring = run.info.scorings.get(name)
+    return bool(scoring and scoring.pairs_column and not scoring.model_labelled)
+
+
+def _pairs_column(name: str) -> str:
+    return f"{name}_pairs"
+
+
+def _rule(question: str) -> str:
+    return f"rate({question!r})"
