@@ -10,8 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from llmlab.analysis.metrics import Metric
-    from llmlab.analysis.scoring import Scorer, bounded, matches, valid_json, valid_tool_call
+    from llmlab.analysis.scoring import Metric, Scorer, bounded, matches, valid_json, valid_tool_call
     from llmlab.chat.chat import Chat
     from llmlab.chat.reply import Reply
     from llmlab.client.budget import Budget
@@ -43,8 +42,7 @@ if TYPE_CHECKING:
 
 # Each name loads its module on first use, so that `import llmlab` and `llmlab --help` are instant.
 _MODULES = {
-    "analysis.metrics": ("Metric",),
-    "analysis.scoring": ("Scorer", "bounded", "matches", "valid_json", "valid_tool_call"),
+    "analysis.scoring": ("Metric", "Scorer", "bounded", "matches", "valid_json", "valid_tool_call"),
     "chat.chat": ("Chat",),
     "chat.reply": ("Reply",),
     "client.budget": ("Budget",),

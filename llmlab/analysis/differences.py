@@ -7,10 +7,10 @@ import pandas as pd
 
 from llmlab.analysis.answerers import other_model_answered
 from llmlab.analysis.conditions import baselines, keys_of
-from llmlab.analysis.intervals import ALPHA, Means, adjusted, combined, paired
-from llmlab.analysis.metrics import Metric
+from llmlab.analysis.intervals import ALPHA, Means, Scale, adjusted, combined, paired
+from llmlab.analysis.measure import Measure
 from llmlab.analysis.samples import Samples
-from llmlab.analysis.summary import exempt, means_of, require
+from llmlab.analysis.summary import draws_of, exempt, means_of, require
 from llmlab.analysis.words import Flags, Floats, Ints
 from llmlab.errors import InputError
 
@@ -29,7 +29,7 @@ def differences(samples: Samples, metric: str, *, baseline: float | str | None =
 
 
 def against(
-    samples: Samples, metric: Metric, others: Mapping[int, tuple[int, str]], *, picked: bool = False
+    samples: Samples, metric: Measure, others: Mapping[int, tuple[int, str]], *, picked: bool = False
 ) -> pd.DataFrame:
     """A line for each condition in `others`, which has the number and the name of the one to subtract."""
     table = contrasts(samples, metric, [(group, baseline) for group, (baseline, _) in others.items()], picked=picked)
@@ -39,7 +39,7 @@ def against(
 
 def contrasts(
     samples: Samples,
-    metric: Metric,
+    metric: Measure,
     pairs: Sequence[tuple[int, int]],
     alpha: float | Floats = ALPHA,
     *,
@@ -51,7 +51,23 @@ def contrasts(
             f"{metric.name} depends on the number of samples and has no interval, so no verdict can rest on it. "
             "Use 'diversity', or read it in summary()."
         )
-    values, sides = metric.of(samples), np.array(pairs, int).reshape(-1, 2)
+    sides = np.array(pairs, int).reshape(-1, 2)
+    if not metric.estimator:
+        found, mixed, alike = _paired_rows(samples, metric, metric.scale, sides)
+    else:
+        found, mixed, alike = metric.estimator.gaps(samples, sides), np.zeros(len(sides), bool), np.zeros(len(sides))
+    low, high = found.interval(alpha)
+    table = pd.DataFrame({"difference": found.mean, "low": low, "high": high}).round(14) + 0.0
+    if metric.in_logs:
+        table = table.clip(upper=700).apply(np.exp).rename(columns={"difference": "ratio"})
+    p_holm = adjusted(found, picked=picked)
+    verdicts = _verdicts(found, metric, p_holm, mixed, alike, picked)
+    return table.assign(pairs=found.n, p_holm=p_holm, verdict=pd.array(verdicts, dtype="string"))
+
+
+def _paired_rows(samples: Samples, metric: Measure, scale: Scale, sides: Ints) -> tuple[Means, Flags, Floats]:
+    """For each pair of groups: the mean gap, whether other models answered, and the share of replies that are alike."""
+    values = metric.of(samples)
     pair, left, right = _partners(samples, ~np.isnan(values) | exempt(samples, metric), sides)
     wanted = samples.planned[sides].min(axis=1) - np.bincount(pair, np.isnan(values[left] + values[right]), len(sides))
     unlike = other_model_answered(samples, sides, pair, left, right)
@@ -64,16 +80,9 @@ def contrasts(
     complete = 2 * len(pair) == samples.count(~np.isnan(values))[sides].sum()
     ours, theirs = (values[left], values[right]) if complete else (metric.of(first), metric.of(second))
     means = means_of(first, metric, ours), means_of(second, metric, theirs)
-    found = paired(ours - theirs, pair, first.prompt, wanted, *means, metric.scale, samples.over)
+    found = paired(ours - theirs, pair, first.prompt, wanted, *means, scale, draws_of(samples, metric))
     alike = np.bincount(pair, (samples.reply[left] == samples.reply[right]) & np.isclose(ours, theirs), len(sides))
-
-    low, high = found.interval(alpha)
-    table = pd.DataFrame({"difference": found.mean, "low": low, "high": high}).round(14) + 0.0
-    if metric.in_logs:
-        table = table.clip(upper=700).apply(np.exp).rename(columns={"difference": "ratio"})
-    p_holm = adjusted(found, picked=picked)
-    verdicts = _verdicts(found, metric, p_holm, mixed, alike / np.maximum(wanted, 1), picked)
-    return table.assign(pairs=found.n, p_holm=p_holm, verdict=pd.array(verdicts, dtype="string"))
+    return found, mixed, alike / np.maximum(wanted, 1)
 
 
 def _partners(samples: Samples, usable: Flags, sides: Ints) -> tuple[Ints, Ints, Ints]:
@@ -88,7 +97,7 @@ def _partners(samples: Samples, usable: Flags, sides: Ints) -> tuple[Ints, Ints,
     return joined["pair"].to_numpy(), joined["row"].to_numpy(), joined["partner"].to_numpy()
 
 
-def _verdicts(found: Means, metric: Metric, p_holm: Floats, mixed: Flags, alike: Floats, picked: bool) -> list[str]:
+def _verdicts(found: Means, metric: Measure, p_holm: Floats, mixed: Flags, alike: Floats, picked: bool) -> list[str]:
     seen = found.as_if_complete()
     (low, high), (seen_low, seen_high) = found.interval(), seen.interval()
     # The missing rows matter if they undo a finding, leave more open than chance does, or are most of the rows.
@@ -107,7 +116,7 @@ def _verdicts(found: Means, metric: Metric, p_holm: Floats, mixed: Flags, alike:
     return list(map(str, np.select(list(cases.values()), list(cases), np.array(within, dtype=str))))
 
 
-def margin_in_words(margin: float, metric: Metric) -> str:
+def margin_in_words(margin: float, metric: Measure) -> str:
     if metric.in_logs:
         return f"a factor of {1 + _rounded_up(np.expm1(min(margin, 700))):g}"
     return f"{_rounded_up(margin):g}"

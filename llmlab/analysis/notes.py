@@ -9,6 +9,7 @@ from llmlab.analysis.answerers import SIGNS, meant_models, signs_that_vary
 from llmlab.analysis.conditions import curves_of
 from llmlab.analysis.differences import NEARLY_ALL
 from llmlab.analysis.intervals import combined
+from llmlab.analysis.lookup import metric_named
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.words import Flags
 from llmlab.protocol import Note
@@ -74,7 +75,8 @@ def _gaps(samples: Samples) -> Iterator[Note]:
                 quote=quote,
             )
     for score in info.scores:
-        if (unscored := samples.answered & np.isnan(samples.numbers(score))).any():
+        unscored = samples.answered & np.isnan(samples.numbers(score))
+        if unscored.any() and not metric_named(score, samples).estimator:
             fact = f"Answered, but with no {score} score: {where(samples, unscored)}. Its means leave them out."
             yield Note("unscored", fact, score=score)
     if info.samples == 1:

@@ -7,9 +7,9 @@ import pandas as pd
 
 from llmlab.analysis.conditions import plainest
 from llmlab.analysis.differences import DIFFERS, MISSING_ROWS, OTHER_MODEL, against
-from llmlab.analysis.metrics import Metric
+from llmlab.analysis.measure import Measure
 from llmlab.analysis.samples import Samples
-from llmlab.analysis.summary import curve
+from llmlab.analysis.summary import curve, draws_of
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Selection:
         return bool(self.with_verdict(MISSING_ROWS, OTHER_MODEL))
 
 
-def choose(samples: Samples, metric: Metric, *, minimize: bool | None = None) -> Selection:
+def choose(samples: Samples, metric: Measure, *, minimize: bool | None = None) -> Selection:
     minimize = metric.less_is_better if minimize is None else minimize
     if minimize and metric.name in samples.info.scorings and metric.scale and metric.scale.rate:
         # A failed reply scores 0 as the worst that it could be, which is 1 where less is better.
@@ -50,9 +50,9 @@ def choose(samples: Samples, metric: Metric, *, minimize: bool | None = None) ->
     return Selection(winner, points, gaps, losers, ties, _held_out(samples, metric, minimize), minimize)
 
 
-def _held_out(samples: Samples, metric: Metric, minimize: bool) -> float:
+def _held_out(samples: Samples, metric: Measure, minimize: bool) -> float:
     """Choose on one half of the samples and score on the other, both ways round."""
-    by_prompt = samples.over == "prompts" or not samples.sample.any()
+    by_prompt = draws_of(samples, metric) == "prompts" or not samples.sample.any()
     odd = (samples.prompt if by_prompt else samples.sample) % 2 == 1
     halves = [curve(samples.take(np.flatnonzero(half)), metric)["mean"].to_numpy() for half in (odd, ~odd)]
     if any(np.isnan(half).all() for half in halves):

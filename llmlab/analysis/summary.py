@@ -6,8 +6,10 @@ import numpy as np
 import pandas as pd
 
 from llmlab.analysis.conditions import KEYS, keys_of
-from llmlab.analysis.intervals import Means, Scale, estimate
-from llmlab.analysis.metrics import METRICS, Metric, metric_named
+from llmlab.analysis.intervals import Means, Over, Scale, estimate
+from llmlab.analysis.lookup import metric_named
+from llmlab.analysis.measure import Measure
+from llmlab.analysis.metrics import METRICS
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.words import Flags, Floats
 from llmlab.errors import InputError
@@ -61,9 +63,9 @@ def summary_by(samples: Samples, by: str | Sequence[str], metrics: str | Sequenc
     return table
 
 
-def curve(samples: Samples, metric: Metric) -> pd.DataFrame:
+def curve(samples: Samples, metric: Measure) -> pd.DataFrame:
     """One metric's `mean`, `low`, `high` and `n` for each condition."""
-    found = means_of(samples, metric, metric.of(samples))
+    found = metric.estimator.means(samples) if metric.estimator else means_of(samples, metric, metric.of(samples))
     low, high = found.interval() if metric.scale else np.full((2, samples.groups), np.nan)
     points = pd.DataFrame({"mean": found.mean, "low": low, "high": high})
     if metric.in_logs:
@@ -71,19 +73,25 @@ def curve(samples: Samples, metric: Metric) -> pd.DataFrame:
     return points.round(14).assign(n=found.n)
 
 
-def means_of(samples: Samples, metric: Metric, values: Floats) -> Means:
+def means_of(samples: Samples, metric: Measure, values: Floats) -> Means:
     ceiling = None
     if metric.ceiling:
         limits = metric.ceiling(samples)
         ceiling = np.nan_to_num(samples.largest(np.maximum(limits, values)), nan=np.inf)
     wanted = samples.planned - samples.count(exempt(samples, metric))
     scale = metric.scale or Scale(-np.inf)
+    over = draws_of(samples, metric)
     return estimate(
-        values, samples.group, samples.prompt, wanted, scale, over=samples.over, ceiling=ceiling, greedy=samples.greedy
+        values, samples.group, samples.prompt, wanted, scale, over=over, ceiling=ceiling, greedy=samples.greedy
     )
 
 
-def exempt(samples: Samples, metric: Metric) -> Flags:
+def draws_of(samples: Samples, metric: Measure) -> Over:
+    """One number for all of a prompt's rows shows nothing of its own spread, but the prompts' spread includes it."""
+    return "prompts" if metric.of_prompt else samples.over
+
+
+def exempt(samples: Samples, metric: Measure) -> Flags:
     """Rows that rightly have no figure: empty ones where it needs text, and prompts that a score doesn't apply to."""
     if metric.name not in samples.info.scorings:
         return samples.empty if metric.needs_text else np.zeros(len(samples), bool)
@@ -97,11 +105,11 @@ def has_figures(samples: Samples, name: str) -> bool:
     return bool((~np.isnan(metric_named(name, samples).of(samples))).any())
 
 
-def require(samples: Samples, name: str) -> Metric:
+def require(samples: Samples, name: str) -> Measure:
     """The metric of that name, or an error that says why the run has no figures for it."""
     metric = metric_named(name, samples)
     if not has_figures(samples, name):
-        raise InputError(f"This run has no {name}: {metric.missing if samples.answered.any() else Metric.missing}.")
+        raise InputError(f"This run has no {name}: {metric.missing if samples.answered.any() else Measure.missing}.")
     return metric
 
 

@@ -51,10 +51,16 @@ class ScoreInfo:
     high: float | None = None
     answer_column: str | None = None  # what it read in each reply
     expected_column: str | None = None  # what it compared that with
+    pairs_column: str | None = None  # the replies that each was set against
+    title: str = ""
+    unit: str = ""
+    less_is_better: bool = False
+    kind: str = "row"  # how its column becomes a figure: a key of analysis.lookup.KINDS
+    details: dict[str, Any] = field(default_factory=dict)  # whatever else that kind needs
 
     def columns(self, name: str) -> list[str]:
         """The columns that the score called `name` added to the frame."""
-        return [name, self.answer_column] if self.answer_column else [name]
+        return list(filter(None, (name, self.answer_column, self.pairs_column)))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,6 +7,8 @@ from typing import Any
 
 import pandas as pd
 
+from llmlab.analysis.lookup import metric_named
+from llmlab.analysis.samples import Samples
 from llmlab.errors import InputError
 from llmlab.files.plain_columns import plain_values
 from llmlab.files.templates import as_text
@@ -87,6 +89,8 @@ def _common_scorings(runs: dict[str, Run], common_ids: list[dict[str, str]]) -> 
         lacking = [name for name, run in runs.items() if score not in run.info.scorings]
         if lacking:
             cause = f"{listed(lacking)} was not scored with it"
+        elif _is_relative(next(iter(runs.values())), score):
+            cause = "it only ranks the conditions of one run"
         elif len({run.info.scorings[score].rule for run in runs.values()}) > 1:
             cause = "the runs were scored by different rules, or by one that was not recorded"
         elif scoring.expected_column and _answers_differ(runs.values(), common_ids, scoring.expected_column):
@@ -97,6 +101,11 @@ def _common_scorings(runs: dict[str, Run], common_ids: list[dict[str, str]]) -> 
         fix = f"Score them together: compare(...).score({score}=...)."
         notes.append(Note("score left out", f"{score} is left out, since {cause}.", fix=fix, score=score))
     return common, notes
+
+
+def _is_relative(run: Run, score: str) -> bool:
+    estimator = metric_named(score, Samples(run.frame, run.info)).estimator
+    return estimator is not None and estimator.relative
 
 
 def _answers_differ(runs: Iterable[Run], common_ids: list[dict[str, str]], column: str) -> bool:

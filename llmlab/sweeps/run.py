@@ -1,6 +1,6 @@
 """The result of a sweep or a comparison."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
@@ -13,7 +13,7 @@ from llmlab.analysis.differences import differences
 from llmlab.analysis.intervals import Over
 from llmlab.analysis.notes import notes_on
 from llmlab.analysis.samples import Samples
-from llmlab.analysis.scoring import apply_scorers
+from llmlab.analysis.scoring import Scorer, apply_scorers
 from llmlab.analysis.summary import summary_by, summary_of
 from llmlab.client.client import Client
 from llmlab.client.jobs import Job
@@ -23,6 +23,7 @@ from llmlab.explorer.branching import branches
 from llmlab.explorer.inspection import token_statistics
 from llmlab.files.row_files import load_rows, save_rows
 from llmlab.protocol import Note, RunInfo
+from llmlab.store.store import Store
 from llmlab.sweeps.best import Best, best
 from llmlab.sweeps.display.grid import output_grid
 from llmlab.sweeps.display.overview import overview_html
@@ -34,6 +35,8 @@ from llmlab.writing import write_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+
+Named = str | Scorer  # the name of a metric or a score, or an object such as a `Metric`
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,6 +55,7 @@ class Run:
     frame: pd.DataFrame
     info: RunInfo
     clients: tuple[Client, ...] = ()  # the models that wrote it, where they are at hand
+    store: Store | bool = True  # where a person's picks are kept: True is the default store, and False is nowhere
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
@@ -100,7 +104,7 @@ class Run:
             raise InputError(f"Can't query {expr!r}: {error}. The columns are: {columns}.") from None
         if frame.empty:
             raise InputError(f"No row has {expr}.")
-        return type(self)(*subset(self.frame, self.info, frame, expr), self.clients)
+        return type(self)(*subset(self.frame, self.info, frame, expr), self.clients, self.store)
 
     def inspect(self) -> Self:
         """A Run with each row's mean `entropy` and `kept` set size, from running its tokens through the model again.
@@ -129,7 +133,7 @@ class Run:
 
     def summary(
         self,
-        metrics: str | Sequence[str] | None = None,
+        metrics: Named | Sequence[Named] | None = None,
         *,
         by: str | Sequence[str] | None = None,
         over: Over | None = None,
@@ -137,7 +141,7 @@ class Run:
         """A row per condition: each metric with its 95% interval, and n.
 
         Args:
-            metrics: Names of metrics or scores, or "all". By default the scores and the usual metrics.
+            metrics: Metrics or scores, by name or as objects, or "all". By default the scores and the usual metrics.
             by: A column of the prompts, or several, to split the rows by.
             over: Whether an interval is about these prompts ("samples") or about the task: others like them
                 ("prompts"). From 20 prompts up, the default is the task.
@@ -145,11 +149,13 @@ class Run:
         Example:
             run.summary("right", by="topic")
         """
-        samples = Samples(self.frame, self.info, over)
-        return summary_of(samples, metrics) if by is None else summary_by(samples, by, metrics)
+        several = None if isinstance(metrics, str) or not isinstance(metrics, Iterable) else list(metrics)
+        samples, names = measuring(self, [metrics] if several is None else several, over)
+        wanted = names[0] if several is None else names
+        return summary_of(samples, wanted) if by is None else summary_by(samples, by, wanted)
 
     def differences(
-        self, metric: str, *, baseline: float | str | None = None, over: Over | None = None
+        self, metric: Named, *, baseline: float | str | None = None, over: Over | None = None
     ) -> pd.DataFrame:
         """Paired differences from a baseline, each with an interval and a verdict.
 
@@ -162,9 +168,10 @@ class Run:
         Example:
             run.differences("right", baseline=0)
         """
-        return differences(Samples(self.frame, self.info, over), metric, baseline=baseline)
+        samples, (name,) = measuring(self, [metric], over)
+        return differences(samples, name, baseline=baseline)
 
-    def best(self, metric: str, *, minimize: bool | None = None, over: Over | None = None) -> Best:
+    def best(self, metric: Named, *, minimize: bool | None = None, over: Over | None = None) -> Best:
         """The winning condition, those that can't be told from it, and what it sent.
 
         Args:
@@ -175,11 +182,12 @@ class Run:
         Example:
             run.best("right").kwargs
         """
-        return best(Samples(self.frame, self.info, over), metric, minimize=minimize)
+        samples, (name,) = measuring(self, [metric], over)
+        return best(samples, name, minimize=minimize)
 
     def plot(
         self,
-        what: str | None = None,
+        what: Named | None = None,
         *,
         ax: "Axes | None" = None,
         title: str | None = None,
@@ -202,11 +210,12 @@ class Run:
         """
         from llmlab.sweeps.display.plots import Look, plot_run
 
-        return plot_run(Samples(self.frame, self.info, over), what, Look(ax, title, color, label, shown=True))
+        samples, (name,) = measuring(self, [what], over)
+        return plot_run(samples, name, Look(ax, title, color, label, shown=True))
 
     def heatmap(
         self,
-        metric: str,
+        metric: Named,
         *,
         ax: "Axes | None" = None,
         title: str | None = None,
@@ -220,11 +229,13 @@ class Run:
         """
         from llmlab.sweeps.display.plots import Look, plot_heatmap
 
-        return plot_heatmap(Samples(self.frame, self.info, over), metric, Look(ax, title, color, shown=True))
+        samples, (name,) = measuring(self, [metric], over)
+        return plot_heatmap(samples, name, Look(ax, title, color, shown=True))
 
     def tradeoff(
         self,
-        quality: str,
+        quality: Named,
+        against: Named = "diversity",
         *,
         ax: "Axes | None" = None,
         title: str | None = None,
@@ -232,14 +243,15 @@ class Run:
         label: str | None = None,
         over: Over | None = None,
     ) -> "Axes":
-        """Draw the score `quality` against diversity, with a point per condition. The rest is as in `plot`.
+        """Draw one metric `against` another, with a point per condition. The rest is as in `plot`.
 
         Example:
-            run.tradeoff("right")
+            run.tradeoff("right", "tokens")
         """
         from llmlab.sweeps.display.plots import Look, plot_tradeoff
 
-        return plot_tradeoff(Samples(self.frame, self.info, over), quality, Look(ax, title, color, label, shown=True))
+        samples, (up, across) = measuring(self, [quality, against], over)
+        return plot_tradeoff(samples, up, Look(ax, title, color, label, shown=True), against=across)
 
     def grid(self, *, prompts: int | str | Sequence[str] = 5, samples: int = 3, characters: int = 600) -> Html:
         """Replies side by side, with a column per condition.
@@ -258,7 +270,7 @@ class Run:
         self,
         path: str | PathLike[str],
         *,
-        metric: str | None = None,
+        metric: Named | None = None,
         minimize: bool | None = None,
         texts: bool = True,
         over: Over | None = None,
@@ -277,7 +289,8 @@ class Run:
         """
         from llmlab.sweeps.display.report import report_page
 
-        page = report_page(Samples(self.frame, self.info, over), metric=metric, minimize=minimize, texts=texts)
+        samples, (name,) = measuring(self, [metric], over)
+        page = report_page(samples, metric=name, minimize=minimize, texts=texts)
         return write_text(path, page, "write the report")
 
     def save(self, path: str | PathLike[str]) -> Path:
@@ -288,6 +301,20 @@ class Run:
         """
         save_rows(self.frame, self.info, path)
         return Path(path).expanduser()
+
+    def rate(self, question: str = "Which reply is better?", **options: Any) -> Any:
+        """A widget in which you pick the better of two replies, with the settings hidden. The picks become a score.
+
+        Args:
+            question: What to pick by.
+            options: `name`, the score's name, and `store`, the file that keeps the picks.
+
+        Example:
+            run.rate("Which is the better story?")
+        """
+        from llmlab.widgets.rating import Rating
+
+        return Rating(self, question, **options)
 
     def __len__(self) -> int:
         return len(self.frame)
@@ -301,3 +328,20 @@ class Run:
 
     def _repr_html_(self) -> str:
         return overview_html(Samples(self.frame, self.info))
+
+
+def measuring(run: Run, metrics: Iterable[Any], over: Over | None) -> tuple[Samples, list[Any]]:
+    """The rows, scored by those of `metrics` that are objects, and the name of each."""
+    scorers: dict[str, Scorer] = {}
+    names: list[str | None] = []
+    for metric in metrics:
+        if isinstance(metric, Scorer) and metric.name:
+            if scorers.setdefault(metric.name, metric) is not metric:
+                raise InputError(f"Two of the metrics are called {metric.name!r}. Give each its own name.")
+            names.append(metric.name)
+        elif isinstance(metric, Scorer) or callable(metric):
+            raise InputError('A scorer needs a name first, as in run.score(good=...).summary("good").')
+        else:
+            names.append(metric)
+    run = run.score(**scorers) if scorers else run
+    return Samples(run.frame, run.info, over), names

@@ -19,7 +19,7 @@ from llmlab.sweeps.display.tables import differences_table
 from llmlab.sweeps.drawing import Draw
 from llmlab.sweeps.estimate import Estimate
 from llmlab.sweeps.plan import Design
-from llmlab.sweeps.run import Run
+from llmlab.sweeps.run import Named, Run, measuring
 from llmlab.sweeps.runner import decided
 from llmlab.views.html import render
 
@@ -45,10 +45,11 @@ class Sensitivity:
     metric: str = "diversity"
     over: Over | None = None
 
-    def by(self, metric: str, *, over: Over | None = None) -> "Sensitivity":
+    def by(self, metric: Named, *, over: Over | None = None) -> "Sensitivity":
         """The same rows ranked by another metric, with no new request: `study.by("length")`."""
-        require(Samples(self.run.frame, self.run.info, over), metric)
-        return replace(self, metric=metric, over=over)
+        samples, (name,) = measuring(self.run, [metric], over)
+        require(samples, name)
+        return replace(self, run=replace(self.run, frame=samples.frame, info=samples.info), metric=name, over=over)
 
     def score(self, **scorers: Any) -> "Sensitivity":
         """Score the rows as `Run.score` does, and rank by the first score: `study.score(right=matches())`."""
@@ -80,7 +81,7 @@ class Sensitivity:
         return notes_about(self._samples, self.metric)
 
     def plot(
-        self, metric: str | None = None, *, ax: "Axes | None" = None, title: str | None = None, color: Any = None
+        self, metric: Named | None = None, *, ax: "Axes | None" = None, title: str | None = None, color: Any = None
     ) -> "Axes":
         """Draw `frame`, or the ranking by another `metric`: `study.plot("length")`. The rest is as in `Run.plot`."""
         from llmlab.sweeps.display.layers import Look
@@ -88,7 +89,7 @@ class Sensitivity:
 
         study = self if metric is None else self.by(metric, over=self.over)
         look = Look(ax, title or study._title(), color, shown=True)
-        return plot_effects(self._samples, study.metric, study.frame, look)
+        return plot_effects(study._samples, study.metric, study.frame, look)
 
     def __getattr__(self, name: str) -> Any:
         if name not in _OF_THE_RUN:

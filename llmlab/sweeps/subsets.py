@@ -23,11 +23,24 @@ def subset(whole: pd.DataFrame, info: RunInfo, part: pd.DataFrame, query: str) -
     conditions, kept = planned_for(whole, info, part), np.unique(part["condition_id"])
     names = ("prompt_id", "condition_id", "sample_id")
     by_design = np.logical_and.reduce([whole[name].isin(part[name].unique()) for name in names]).sum() == len(part)
+    cells = ["prompt_id", "condition_id"]
+    splits_prompts = len(whole[cells].merge(part[cells].drop_duplicates())) > len(part)
     notes = info.notes if by_design or _PICKED in info.notes else [*info.notes, _PICKED]
     info = replace(info, conditions=[conditions[n] for n in kept], queries=[*info.queries, query], notes=notes, id=None)
     part = part.assign(condition_id=np.searchsorted(kept, part["condition_id"])).reset_index(drop=True)
+    if splits_prompts:
+        part, info = _without_scores_of_prompts(part, info)
     part.attrs = {ALL_ANSWERS: _answers_of(whole)} | part.attrs
     return part, info
+
+
+def _without_scores_of_prompts(part: pd.DataFrame, info: RunInfo) -> tuple[pd.DataFrame, RunInfo]:
+    """A number that was made from all of a prompt's samples says nothing of some of them."""
+    stale = [name for name, scoring in info.scorings.items() if scoring.kind == "prompt"]
+    cause = "since the query kept only some of the samples that it was made from"
+    notes = [Note("score left out", f"{name} is left out, {cause}.", fix="Score again.", score=name) for name in stale]
+    scorings = {name: scoring for name, scoring in info.scorings.items() if name not in stale}
+    return part.drop(columns=stale), replace(info, scorings=scorings, notes=[*info.notes, *notes])
 
 
 def _answers_of(frame: pd.DataFrame) -> dict[str, list[Any]]:

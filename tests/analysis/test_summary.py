@@ -5,7 +5,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from llmlab.analysis.metrics import METRICS, Metric
+from llmlab.analysis.measure import Measure
+from llmlab.analysis.metrics import METRICS
 from llmlab.errors import InputError
 from tests.analysis.sweeps import story, sweep, words_on
 
@@ -185,7 +186,7 @@ def test_a_new_metric_is_one_entry(monkeypatch):
     def commas(samples):
         return np.where(samples.answered, samples.content.str.count(","), np.nan)
 
-    monkeypatch.setitem(METRICS, "commas", Metric(name="commas", title="Commas", measure=commas))
+    monkeypatch.setitem(METRICS, "commas", Measure(name="commas", title="Commas", compute=commas))
     row = summary(lambda *_: "a, b, c", "all").iloc[0]
     assert row["commas_low"] < row["commas"] == 2
 

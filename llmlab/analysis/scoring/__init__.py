@@ -4,10 +4,12 @@ from llmlab.analysis.scoring.applying import apply_scorers, check_scorer, free_s
 from llmlab.analysis.scoring.formats import valid_json, valid_tool_call
 from llmlab.analysis.scoring.functions import bounded
 from llmlab.analysis.scoring.matching import matches
+from llmlab.analysis.scoring.metric import Metric
 from llmlab.analysis.scoring.scorer import Scored, Scorer
 from llmlab.analysis.scoring.suggestion import suggest_rule
 
 __all__ = [
+    "Metric",
     "Scored",
     "Scorer",
     "apply_scorers",

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,8 +39,10 @@ def apply_scorers(frame: pd.DataFrame, info: RunInfo, given: Mapping[str, object
             low=0 if scored.pass_or_fail else scorer.low,
             high=1 if scored.pass_or_fail else scorer.high,
             answer_column=_answer_column(name) if scorer.reads_answers else None,
+            pairs_column=None if scored.pairs is None else f"{name}_pairs",
             expected_column=scorer.expected_column,
         )
+        scoring = replace(scoring, **scored.about)
         earlier = info.scorings.get(name, ScoreInfo()).columns(name)
         frame = frame.drop(
             columns=[column for column in earlier if column not in scoring.columns(name)], errors="ignore"
@@ -123,7 +126,10 @@ def _verdicts(frame: pd.DataFrame, info: RunInfo) -> dict[str, "pd.Series[bool]"
     return {name: frame[name].astype(bool).astype(object).where(frame[name].notna()) for name in names}
 
 
-def _columns(name: str, scored: Scored, frame: pd.DataFrame, answered: Flags) -> dict[str, "pd.Series[float]"]:
+def _columns(name: str, scored: Scored, frame: pd.DataFrame, answered: Flags) -> dict[str, "pd.Series[Any]"]:
+    if scored.pairs is not None:
+        pairs = pd.Series(np.array(scored.pairs, object), frame.index, "string")
+        return {name: pd.Series(scored.scores, frame.index, float), f"{name}_pairs": pairs}
     scores, answers = np.full(len(frame), np.nan), np.full(len(frame), None)
     scores[answered] = np.array(scored.scores, float)
     answers[answered] = scored.answers

@@ -41,10 +41,14 @@ def bounded(function: Any, low: float | None = None, high: float | None = None) 
     """
     if isinstance(function, Scorer) or not is_function(function):
         raise InputError(f"bounded takes a function of a row first, not {function!r}.")
+    return Function(function, *checked_bounds(low, high))
+
+
+def checked_bounds(low: float | None, high: float | None) -> list[float | None]:
     ends = [end for end in (low, high) if end is not None]
     if not ends or not all(isinstance(end, Real) and math.isfinite(end) for end in ends) or sorted(set(ends)) != ends:
         raise InputError(f"The bounds can't be {low!r} and {high!r}. Give one or two finite numbers, the lower first.")
-    return Function(function, *(None if end is None else float(end) for end in (low, high)))
+    return [None if end is None else float(end) for end in (low, high)]
 
 
 def is_function(scorer: object) -> bool:
@@ -81,11 +85,11 @@ class Function(Scorer):
     def _returned(self, rows: pd.DataFrame) -> tuple[list[float | None], dict[int, str]]:
         """The scores, and by position the errors that the function raised."""
         if hasattr(self.function, "score_frame"):
-            return list(map(_checked, self.function.score_frame(rows))), {}
+            return list(map(as_score, self.function.score_frame(rows))), {}
         scores, errors, names = list[float | None](), {}, list(rows.columns)
         for place, cells in enumerate(rows.itertuples(index=False, name=None)):
             try:
-                scores.append(_checked(self.function(Row(zip(names, cells, strict=True)))))
+                scores.append(as_score(self.function(Row(zip(names, cells, strict=True)))))
             except Exception as error:
                 scores.append(None)
                 errors[place] = f"{type(error).__name__}: {str(error)[:400]}"
@@ -104,7 +108,7 @@ class Function(Scorer):
                 scores[place] = min(max(score, low), high)
 
 
-def _checked(score: object) -> float | None:
+def as_score(score: object) -> float | None:
     if isinstance(score, bool | np.bool_):
         return bool(score)
     if score is None or score is pd.NA:

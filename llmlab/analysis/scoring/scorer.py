@@ -1,8 +1,8 @@
 """What every scorer declares and gives."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import pandas as pd
@@ -21,12 +21,15 @@ class Scored:
     notes: Sequence[Note] = ()
     pass_or_fail: bool = True
     exempt: Collection[str] = ()  # the ids of prompts that it has no verdict on, so that no failure counts there
+    pairs: Sequence[str | None] | None = None  # with these, `scores` too has an entry for every row, failed or not
+    about: Mapping[str, Any] = field(default_factory=dict)  # fields of its ScoreInfo, such as `kind` and `details`
 
 
 class Scorer(ABC):
     """What `matches`, `valid_json`, `valid_tool_call`, `judge` and `bounded` return. Its repr is its rule.
 
     Attributes:
+        name: If it has one, it can stand wherever the name of a metric does.
         low, high: The bounds that it declares.
         reads_answers: Whether it keeps what it read, in the column `NAME_answer`.
         expected_column: What it compares that with.
@@ -36,6 +39,7 @@ class Scorer(ABC):
         isinstance(matches("number"), Scorer)
     """
 
+    name: str = ""
     low: float | None = 0
     high: float | None = 1
     reads_answers: ClassVar[bool] = True

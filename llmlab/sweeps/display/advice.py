@@ -3,10 +3,10 @@
 import numpy as np
 
 from llmlab.analysis.differences import MISSING_ROWS, NEARLY_SAME, OTHER_MODEL, SAME, margin_in_words
-from llmlab.analysis.metrics import Metric
+from llmlab.analysis.measure import Measure
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.selection import Selection
-from llmlab.analysis.summary import exempt
+from llmlab.analysis.summary import draws_of, exempt
 from llmlab.protocol import ConditionInfo, RunInfo
 from llmlab.protocol.notes import listed
 from llmlab.sweeps.display.captions import number, span
@@ -25,7 +25,7 @@ _OBSTACLES = {
 }
 
 
-def advice(selection: Selection, metric: Metric, samples: Samples) -> tuple[str, list[str]]:
+def advice(selection: Selection, metric: Measure, samples: Samples) -> tuple[str, list[str]]:
     """A headline, and the sentences that back it."""
     info = samples.info
     labels, standing = info.labels, _standing(selection, metric, info)
@@ -44,8 +44,8 @@ def advice(selection: Selection, metric: Metric, samples: Samples) -> tuple[str,
         lines.append(f"These samples can't tell it from {_named(ties)}.{_stakes(selection, metric, samples)}")
     if np.isfinite(selection.held_out) and (ties or beaten):
         lines.append(
-            f"Expect about {number(selection.held_out)}: that is what the winner of half the {samples.over} scored on "
-            "the other half. A winner's own score includes its luck."
+            f"Expect about {number(selection.held_out)}: that is what the winner of half the "
+            f"{draws_of(samples, metric)} scored on the other half. A winner's own score includes its luck."
         )
     scope = "prompts like these" if samples.over == "prompts" else "these prompts; others may behave differently"
     return _headline(info, selection.winner, ties, beaten), [*lines, f"This describes {scope}."]
@@ -72,7 +72,7 @@ def _headline(info: RunInfo, winner: int, ties: list[str], beaten: list[str]) ->
     return f"Use {title}, or any of {others if len(others) <= _MOST_IN_A_HEADLINE else f'its {len(ties)} ties'}"
 
 
-def _remedies(samples: Samples, metric: Metric) -> list[str]:
+def _remedies(samples: Samples, metric: Measure) -> list[str]:
     lacks_figure = np.isnan(metric.of(samples)) & ~exempt(samples, metric)
     is_final = samples.frame["error_kind"].notna().to_numpy()
     causes = {
@@ -92,7 +92,7 @@ def _named(names: list[str]) -> str:
     return listed(names) if len(listed(names)) <= _MOST_IN_A_SENTENCE else f"{len(names)} others"
 
 
-def _standing(selection: Selection, metric: Metric, info: RunInfo) -> str:
+def _standing(selection: Selection, metric: Measure, info: RunInfo) -> str:
     point = selection.points.iloc[selection.winner]
     interval = f"95% interval {span(point['low'], point['high'])}" if np.isfinite(point["low"]) else "no interval"
     if point["low"] == point["high"]:
@@ -104,7 +104,7 @@ def _standing(selection: Selection, metric: Metric, info: RunInfo) -> str:
     return f"{info.conditions[selection.winner].title} comes {rank} on {info.marked(metric.name)}: {figures}."
 
 
-def _stakes(selection: Selection, metric: Metric, samples: Samples) -> str:
+def _stakes(selection: Selection, metric: Measure, samples: Samples) -> str:
     """How much a tie could still lose by."""
     tied = selection.gaps.loc[selection.ties]
     worst = tied["high"].max() if selection.minimize else tied["low"].min()
@@ -113,7 +113,8 @@ def _stakes(selection: Selection, metric: Metric, samples: Samples) -> str:
     margin = abs(np.log(worst) if metric.in_logs else worst)
     loss = margin_in_words(margin, metric)
     return (
-        f" A tied {_noun(samples.info)} could still be worse by up to {loss}; more {samples.over} would narrow that."
+        f" A tied {_noun(samples.info)} could still be worse by up to {loss}; "
+        f"more {draws_of(samples, metric)} would narrow that."
         if margin
         else ""
     )

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from llmlab.analysis.metrics import METRICS, Metric
+from llmlab.analysis.measure import Measure
+from llmlab.analysis.metrics import METRICS
 from llmlab.analysis.notes import notes_about
 from llmlab.analysis.samples import Samples
 from llmlab.protocol import RunInfo
@@ -51,7 +52,7 @@ def sample_size(samples: Samples, n: Sequence[int] | None = None) -> str:
     return f"n = {_range(min(counts), max(counts))} per {each}, {counted(samples.prompts, 'prompt')}"
 
 
-def interval_kind(samples: Samples, metric: Metric, points: pd.DataFrame) -> str:
+def interval_kind(samples: Samples, metric: Measure, points: pd.DataFrame) -> str:
     if points["low"].isna().all():
         return "no interval" if metric.scale else "no interval, as it depends on n"
     return "95% intervals" + (" over prompts" if samples.over == "prompts" else "")

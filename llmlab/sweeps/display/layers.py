@@ -10,7 +10,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.colors import is_color_like
 
-from llmlab.analysis.metrics import Metric
+from llmlab.analysis.measure import Measure
 from llmlab.errors import InputError
 from llmlab.protocol.notes import listed
 from llmlab.sweeps.display.captions import joined
@@ -47,7 +47,7 @@ class Layer:
     """One run's part of a plot."""
 
     across: str  # what its other axis shows. Layers that share an Axes must agree on it
-    metric: Metric
+    metric: Measure
     title: str
     about: list[str]
     warning: str

@@ -1,5 +1,6 @@
 """The marks of each kind of plot: curves, a ranking, a trade-off, a heat map and effects."""
 
+from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
@@ -10,7 +11,7 @@ from matplotlib.patheffects import withStroke
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
 from llmlab.analysis.differences import DIFFERS
-from llmlab.analysis.metrics import Metric
+from llmlab.analysis.measure import Measure
 from llmlab.sweeps.display.captions import number, span
 from llmlab.sweeps.display.layers import Layer, Series
 from llmlab.sweeps.display.value_axis import ValueAxis, label_ticks, name_rows
@@ -45,7 +46,7 @@ def draw_ranking(ax: Axes, series: list[Series], layers: list[Layer]) -> None:
     _name_series(ax, series, lines)
 
 
-def draw_tradeoff(ax: Axes, series: list[Series], layers: list[Layer]) -> None:
+def draw_tradeoff(across: Measure, ax: Axes, series: list[Series], layers: list[Layer]) -> None:
     lines = []
     for one in series:
         points, path = one.points, one.points[one.points["joined"]]
@@ -54,15 +55,14 @@ def draw_tradeoff(ax: Axes, series: list[Series], layers: list[Layer]) -> None:
         ax.plot(path["x_mean"], path["mean"], color=one.color, linewidth=1.5)
         style: dict[str, Any] = {"color": one.color, "markersize": 8, "clip_on": False, "in_layout": False}
         lines += ax.plot(points["x_mean"], points["mean"], one.marker, **style)
-    ax.set_xlim(-0.03, 1.03)
-    ax.set_xlabel(layers[0].across, **font())
+    _metric_axis(ax, "x", [replace(layers[0], metric=replace(across, unit=layers[0].across))])
     _metric_axis(ax, "y", layers)
     for one in series:
         _name_points(ax, one.points, one.color if len(series) > 1 else INK)
     _name_series(ax, series, lines)
 
 
-def draw_heatmap(ax: Axes, parameter: str, cells: dict[str, pd.DataFrame], metric: Metric, color: Any) -> None:
+def draw_heatmap(ax: Axes, parameter: str, cells: dict[str, pd.DataFrame], metric: Measure, color: Any) -> None:
     """`cells` has each row's points, all with the same labels."""
     means = np.array([points["mean"] for points in cells.values()])
     low, high = np.nanmin(means), np.nanmax(means)

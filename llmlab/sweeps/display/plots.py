@@ -1,6 +1,7 @@
 """A run's plots: what each one draws, and the words around it."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -8,7 +9,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from llmlab.analysis.conditions import curves_of, in_axis_order
-from llmlab.analysis.metrics import METRICS, Metric, metric_named
+from llmlab.analysis.lookup import metric_named
+from llmlab.analysis.measure import Measure
+from llmlab.analysis.metrics import METRICS
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.summary import curve, has_figures, require, usual_metrics
 from llmlab.errors import InputError
@@ -76,16 +79,16 @@ def plot_overview(samples: Samples, look: Look, without: str | None = None) -> F
     return figure
 
 
-def plot_tradeoff(samples: Samples, quality: str, look: Look) -> Axes:
-    metric, diversity, info = require(samples, quality), require(samples, "diversity"), samples.info
-    points = _points(samples, metric).join(curve(samples, diversity).add_prefix("x_"))
+def plot_tradeoff(samples: Samples, quality: str, look: Look, *, against: str = "diversity") -> Axes:
+    metric, other, info = require(samples, quality), require(samples, against), samples.info
+    points = _points(samples, metric).join(curve(samples, other).add_prefix("x_"))
     points["joined"] = points["value"].notna() & bool(info.parameter)
-    title = f"{info.marked(metric.name, metric.title)} against diversity"
+    title = f"{info.marked(metric.name, metric.title)} against {info.marked(other.name).replace('_', ' ')}"
     unplaced = [info.labels[number] for number in points.index[points["x_mean"].isna() | points["mean"].isna()]]
     layer = _layer(samples, metric, points, look, f"no point for {', '.join(unplaced)}" if unplaced else "")
-    across = f"Diversity: {diversity.unit}"
+    across = f"{info.marked(other.name, other.title)}: {other.unit}"
     layer = replace(layer, across=across, title=f"{title}, by {info.parameter}" if info.parameter else title)
-    return add_layer(look.axes(height=5.2 + 0.2 * len(layer.points)), layer, marks.draw_tradeoff)
+    return add_layer(look.axes(height=5.2 + 0.2 * len(layer.points)), layer, partial(marks.draw_tradeoff, other))
 
 
 def plot_heatmap(samples: Samples, name: str, look: Look) -> Axes:
@@ -138,11 +141,11 @@ def _draw(ax: Axes, samples: Samples, what: str, look: Look, *, alone: bool) -> 
         )
     add_layer(ax, layer, marks.draw_curves if info.parameter else marks.draw_ranking)
     if points["mean"].isna().all():
-        say(ax, f"Nothing to draw: {metric.missing if samples.answered.any() else Metric.missing}.")
+        say(ax, f"Nothing to draw: {metric.missing if samples.answered.any() else Measure.missing}.")
     return ax
 
 
-def _draw_heatmap(ax: Axes, samples: Samples, metric: Metric, look: Look) -> pd.DataFrame:
+def _draw_heatmap(ax: Axes, samples: Samples, metric: Measure, look: Look) -> pd.DataFrame:
     info, points = samples.info, _points(samples, metric)
     columns = points.drop_duplicates("name")
     labels = columns["name"].iloc[in_axis_order(info.parameter, list(columns["value"]))]
@@ -155,10 +158,10 @@ def _draw_heatmap(ax: Axes, samples: Samples, metric: Metric, look: Look) -> pd.
     return points
 
 
-def _points(samples: Samples, metric: Metric) -> pd.DataFrame:
+def _points(samples: Samples, metric: Measure) -> pd.DataFrame:
     """The metric's curve, with each point's name and value, and whether it lacks rows."""
     info, points = samples.info, curve(samples, metric)
-    full = points["n"].max() if metric.scale is None else samples.planned
+    full = points["n"] if metric.estimator else points["n"].max() if metric.scale is None else samples.planned
     return points.assign(
         name=[str(one.label) for one in info.conditions] if info.parameter else info.labels,
         value=np.array([one.value for one in info.conditions], dtype=float),
@@ -171,7 +174,7 @@ def _by_variant(samples: Samples, points: pd.DataFrame) -> dict[str, pd.DataFram
     return {name: points.iloc[numbers].set_index("name") for name, numbers in curves_of(samples.info).items()}
 
 
-def _layer(samples: Samples, metric: Metric, points: pd.DataFrame, look: Look, gaps: str) -> Layer:
+def _layer(samples: Samples, metric: Measure, points: pd.DataFrame, look: Look, gaps: str) -> Layer:
     info = samples.info
     title = info.marked(metric.name, metric.title)
     if metric is METRICS["cost"]:
@@ -187,7 +190,7 @@ def _layer(samples: Samples, metric: Metric, points: pd.DataFrame, look: Look, g
     )
 
 
-def _gaps(samples: Samples, metric: Metric, points: pd.DataFrame) -> str:
+def _gaps(samples: Samples, metric: Measure, points: pd.DataFrame) -> str:
     """Words for the points that are hollow or absent."""
     words = []
     if points["hollow"].any():

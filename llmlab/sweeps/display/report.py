@@ -5,7 +5,8 @@ from dataclasses import replace
 from typing import Any
 
 from llmlab.analysis.differences import DIFFERS, differences
-from llmlab.analysis.metrics import Metric, metric_named
+from llmlab.analysis.lookup import metric_named
+from llmlab.analysis.measure import Measure
 from llmlab.analysis.notes import notes_on
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.selection import choose
@@ -62,11 +63,11 @@ def report_page(
     )
 
 
-def _has_curve(samples: Samples, metric: Metric) -> bool:
+def _has_curve(samples: Samples, metric: Measure) -> bool:
     return bool(curve(samples, metric)["n"].any())
 
 
-def _recommendation(samples: Samples, metric: Metric, minimize: bool | None, texts: bool) -> dict[str, Any]:
+def _recommendation(samples: Samples, metric: Measure, minimize: bool | None, texts: bool) -> dict[str, Any]:
     info, selection = samples.info, choose(samples, metric, minimize=minimize)
     headline, lines = advice(selection, metric, samples)
     return {
@@ -114,7 +115,7 @@ def _notes(samples: Samples, texts: bool) -> list[str]:
     return shown
 
 
-def _figures(samples: Samples, judged: Metric | None) -> dict[str, Any]:
+def _figures(samples: Samples, judged: Measure | None) -> dict[str, Any]:
     def picture(drawn: Any, description: str) -> dict[str, str]:
         return {"png": base64.b64encode(png(drawn, dpi=130)).decode("ascii"), "description": description}
 

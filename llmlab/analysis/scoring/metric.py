@@ -1,0 +1,84 @@
+"""A metric of the user's own."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from llmlab.analysis.scoring.functions import Function, as_score, checked_bounds
+from llmlab.analysis.scoring.scorer import Scored, Scorer
+from llmlab.analysis.words import Flags
+from llmlab.errors import InputError
+
+
+class Metric(Scorer):
+    """A metric of your own. It works wherever the name of a metric does, and `run.score` keeps its numbers.
+
+    Args:
+        name: Its column in a summary.
+        function: It returns a number, True or False, or None for no figure.
+        level: With "row", the function takes a row. With "prompt", it takes a DataFrame of the replies to one prompt
+            under one condition.
+        low, high: The least and the most that it can return, which keep its intervals honest.
+        less_is_better: Whether `best` looks for the lowest.
+        title, unit: For a plot's heading and axis.
+
+    Example:
+        marks = Metric("marks", lambda row: row.text.count("!"), low=0, less_is_better=True)
+        openings = Metric("openings", lambda rows: rows.text.str[:10].nunique(), level="prompt", low=1)
+        run.summary([marks, openings])
+    """
+
+    reads_answers = False
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[[Any], Any],
+        *,
+        level: Literal["row", "prompt"] = "row",
+        low: float | None = None,
+        high: float | None = None,
+        less_is_better: bool = False,
+        title: str = "",
+        unit: str = "",
+    ) -> None:
+        if not (isinstance(name, str) and name and callable(function)):
+            raise InputError('Metric takes a name and a function, as in Metric("size", lambda row: len(row.text)).')
+        if level not in ("row", "prompt"):
+            raise InputError(f"level can't be {level!r}: it must be 'row' or 'prompt'.")
+        self.name, self.function, self.level = name, function, level
+        self.low, self.high = (None, None) if low is None and high is None else checked_bounds(low, high)
+        self.less_is_better, self.title, self.unit = bool(less_is_better), str(title), str(unit)
+
+    def __repr__(self) -> str:
+        return f"Metric of a {self.level}: {Function(self.function, self.low, self.high)}"
+
+    def score(self, name: str, frame: pd.DataFrame, answered: Flags) -> Scored:
+        about = {"kind": self.level, "less_is_better": self.less_is_better, "title": self.title, "unit": self.unit}
+        function = self.function if self.level == "row" else _OfPrompts(name, self.function)
+        scored = Function(function, self.low, self.high).score(name, frame, answered)
+        # A table has no place for a note, and a mean of the rows that didn't raise would mislead.
+        for raised in scored.notes:
+            raise InputError(f"The metric {name} raised. {raised.quote}")
+        if self.level == "prompt" and scored.pass_or_fail:  # the verdict is the prompt's, so no one reply fails it
+            return replace(scored, pass_or_fail=False, about=about | {"low": 0, "high": 1})
+        return replace(scored, about=about)
+
+
+class _OfPrompts:
+    """Gives each row the number of its prompt and condition."""
+
+    def __init__(self, name: str, function: Callable[[pd.DataFrame], Any]) -> None:
+        self._name, self._function = name, function
+
+    def score_frame(self, rows: pd.DataFrame) -> list[float | None]:
+        scores = np.full(len(rows), None)
+        for places in rows.groupby(["condition_id", "prompt_id"], dropna=False).indices.values():
+            try:
+                scores[places] = as_score(self._function(rows.iloc[places].reset_index(drop=True)))
+            except Exception as error:
+                raise InputError(f"The metric {self._name} raised. {type(error).__name__}: {error}") from error
+        return list(scores)
