@@ -10,6 +10,7 @@ import pandas as pd
 from llmlab.analysis.intervals import RATE, Scale
 from llmlab.analysis.measure import Measure, column
 from llmlab.analysis.metrics import METRICS
+from llmlab.analysis.preference import preference_estimator
 from llmlab.analysis.samples import Samples
 from llmlab.errors import InputError
 from llmlab.protocol import COLUMNS, ScoreInfo
@@ -17,6 +18,7 @@ from llmlab.settings.catalogue import suggest
 
 # How each kind of score departs from the plain mean of its column. A saved run has only the kind's name.
 KINDS: dict[str, Callable[[Measure, ScoreInfo], Measure]] = {
+    "preference": lambda plain, _: replace(plain, estimator=preference_estimator(plain.name)),
     "row": lambda plain, _: plain,
     "prompt": lambda plain, _: replace(plain, of_prompt=True),
 }

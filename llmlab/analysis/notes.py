@@ -10,6 +10,7 @@ from llmlab.analysis.conditions import curves_of
 from llmlab.analysis.differences import NEARLY_ALL
 from llmlab.analysis.intervals import combined
 from llmlab.analysis.lookup import metric_named
+from llmlab.analysis.preference import preference_notes
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.words import Flags
 from llmlab.protocol import Note
@@ -180,6 +181,7 @@ def _sources(samples: Samples) -> Iterator[Note]:
         if scoring.model_labelled:
             fact = f"{score} is model-labelled: a judge model gave it, and can be wrong."
             yield Note("model-labelled", fact, score=score)
+        yield from preference_notes(samples, score) if scoring.pairs_column else ()
 
 
 def _age(frame: pd.DataFrame) -> str:

@@ -30,15 +30,21 @@ def opposite(outcome: str) -> str:
     return _OPPOSITES.get(outcome, outcome)
 
 
+def check_pairable(frame: pd.DataFrame) -> None:
+    if not count_pairs(frame):
+        raise InputError(
+            "A preference needs replies to one prompt under two or more conditions, and this run has none."
+        )
+
+
 def rounds(frame: pd.DataFrame) -> Iterator[Iterator[Pair]]:
     """A round robin among the rows of each prompt and sample. No row is in two pairs of one round.
 
     Each prompt and sample starts at another round, and the prompts are shuffled, so that from the first few pairs on
     every condition meets every other about equally often. More samples leave the earlier ones' pairs as they were.
     """
+    check_pairable(frame)
     condition, conditions = pd.factorize(frame["condition_id"], sort=True)
-    if len(conditions) < 2:
-        raise InputError("Preferences need replies under two or more conditions, and this run has fewer.")
     prompt, prompts = pd.factorize(frame["prompt_id"], sort=True, use_na_sentinel=False)
     sample = pd.factorize(frame["sample_id"], sort=True)[0]
     seats = len(conditions) + len(conditions) % 2  # whoever faces the spare seat sits the round out

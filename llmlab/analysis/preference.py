@@ -8,19 +8,21 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse, special
 
 from llmlab.analysis.answerers import other_model_answered
 from llmlab.analysis.intervals import ALPHA, UNSEEN, Means, adjusted, combined
+from llmlab.analysis.measure import Estimator
 from llmlab.analysis.pairs import CHOSEN, OPEN, ORDER, SAME, SHARES, Outcomes, outcomes_in
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.words import Floats, Ints
 from llmlab.protocol import Note
 from llmlab.protocol.notes import counted
 
+ABOUT: dict[str, Any] = {"kind": "preference", "unit": "chance of being preferred"}  # for its ScoreInfo
 _RIDGE = 1e-3  # keeps the strength of an unbeaten condition finite
 _MOST_STEPS = 100
 _PRIOR_PICKS = 2  # the boundary for repeated looks is tightest at some ten times this many picks
@@ -106,19 +108,19 @@ def comparable(samples: Samples, outcomes: Outcomes) -> Outcomes:
     rows = np.array(list(outcomes), int).reshape(-1, 2)
     sides, pair = np.unique(samples.group[rows], axis=0, return_inverse=True)
     unlike = other_model_answered(samples, sides, pair.ravel(), rows[:, 0], rows[:, 1])
-    return outcomes | {(first, second): OPEN for first, second in rows[unlike].tolist()}
+    return outcomes | dict.fromkeys(rows[unlike].tolist(), OPEN)
 
 
 def outcomes_of(samples: Samples, name: str) -> Outcomes:
     return outcomes_in(samples.frame[str(samples.info.scorings[name].pairs_column)])
 
 
-def preference_means(samples: Samples, name: str) -> Means:
-    return standings(samples, outcomes_of(samples, name)).means()
-
-
-def preference_gaps(samples: Samples, name: str, sides: Ints) -> Means:
-    return standings(samples, comparable(samples, outcomes_of(samples, name))).gaps(sides)
+def preference_estimator(name: str) -> Estimator:
+    return Estimator(
+        means=lambda samples: standings(samples, outcomes_of(samples, name)).means(),
+        gaps=lambda samples, sides: standings(samples, comparable(samples, outcomes_of(samples, name))).gaps(sides),
+        relative=True,
+    )
 
 
 def preference_notes(samples: Samples, name: str) -> Iterator[Note]:

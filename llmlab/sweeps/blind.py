@@ -21,7 +21,9 @@ class Blind:
     """Rows go by their places in the frame."""
 
     def __init__(self, frame: pd.DataFrame) -> None:
-        self._texts, self._calls, self._ids = (plain_values(frame[name]) for name in ("text", "tool_calls", "prompt_id"))
+        self._texts, self._calls, self._ids = (
+            plain_values(frame[name]) for name in ("text", "tool_calls", "prompt_id")
+        )
         self._failed = frame["error"].notna().tolist()
         spoiled = frame["error_kind"].isin(CAUSED_BY_REPLY) | frame["finish_reason"].isin(["content_filter"])
         self._spoiled = spoiled.tolist()

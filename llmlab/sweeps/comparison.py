@@ -69,7 +69,8 @@ def compare(*runs: Run, names: Sequence[str] | None = None, on: str | None = Non
     )
     own = [_about(name, note) for name, run in by_name.items() for note in run.info.notes]
     info = replace(info, notes=[*_unlike(info, frame, unshared), *apart, *own])
-    return Run(frame, info, tuple(client for run in runs for client in run.clients))
+    store = next((run.store for run in runs if run.store is not True), True)
+    return Run(frame, info, tuple(client for run in runs for client in run.clients), store)
 
 
 def _scored(run: Run, but: Container[str] = ()) -> list[str]:

@@ -6,7 +6,8 @@ from typing import Protocol
 
 import pandas as pd
 
-from llmlab.analysis.pairs import as_columns, rounds
+from llmlab.analysis.pairs import as_columns, check_pairable
+from llmlab.analysis.preference import ABOUT
 from llmlab.analysis.scoring import Scored, Scorer
 from llmlab.analysis.words import Flags
 from llmlab.client.client import Client
@@ -32,7 +33,8 @@ class Judge(Scorer):
         said = self.judging.of_each(frame[answered])
         if self.judging.form is YES_OR_NO:
             return Scored([None if verdict is None else verdict == "yes" for verdict in said], said)
-        return Scored([None if grade is None else float(grade) for grade in said], said, pass_or_fail=False)
+        grades = [None if grade is None else float(grade) for grade in said]
+        return Scored(grades, said, pass_or_fail=False, about={"unit": f"mean grade, from 1 to {self.high}"})
 
     def estimate(self, rows: int, row_tokens: int) -> Estimate:
         return self.judging.estimate(rows, row_tokens)
@@ -46,15 +48,16 @@ class Judge(Scorer):
 class Prefer(Scorer):
     judging: Judging
     reads_answers = False
+    makes_pairs = True
     model_labelled = True
 
     def check(self, prompts: pd.DataFrame) -> None:
         if "condition_id" in prompts:
-            next(rounds(prompts))
+            check_pairable(prompts)
 
     def score(self, name: str, frame: pd.DataFrame, answered: Flags) -> Scored:
         shares, pairs = as_columns(self.judging.of_pairs(name, frame), len(frame))
-        return Scored(shares.tolist(), pairs=pairs, pass_or_fail=False)
+        return Scored(shares.tolist(), pairs=pairs, pass_or_fail=False, about=ABOUT)
 
     def estimate(self, rows: int, row_tokens: int) -> Estimate:
         return self.judging.estimate(rows, 2 * row_tokens)

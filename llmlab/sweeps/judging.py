@@ -67,8 +67,12 @@ A_OR_B = Form(
 
 
 def out_of(scale: int) -> Form:
-    request = f'Answer with a whole number from 1 (least) to {scale} (most), as exactly {{"grade": N}} and nothing else.'
-    return Form(_GRADE, request, "grade", range(1, scale + 1), partial(read_grade, scale=scale), f"grade out of {scale}")
+    request = (
+        f'Answer with a whole number from 1 (least) to {scale} (most), as exactly {{"grade": N}} and nothing else.'
+    )
+    return Form(
+        _GRADE, request, "grade", range(1, scale + 1), partial(read_grade, scale=scale), f"grade out of {scale}"
+    )
 
 
 @dataclass(frozen=True)
@@ -120,7 +124,9 @@ class Judging:
             found = {distinct[number]: self._read(record) for (number, _, _), record in runner.records.items()}
         said = [found.get(question) for question in questions]
         if unread := said.count(None):
-            emit(Notice(f"The judge gave no {self.form.lacking} {unread:,} times of {len(said):,}; those have no score."))
+            emit(
+                Notice(f"The judge gave no {self.form.lacking} {unread:,} times of {len(said):,}; those have no score.")
+            )
         return said
 
     def _worded(self, shown: Mapping[str, str]) -> str:
@@ -133,7 +139,9 @@ class Judging:
         return self.form.read(record["text"], finished=record.get("finish_reason") != "length")
 
     def _condition(self) -> Condition:
-        condition = Condition(self.client, Settings(temperature=0), self._options(), Wording(system=self.form.instructions))
+        condition = Condition(
+            self.client, Settings(temperature=0), self._options(), Wording(system=self.form.instructions)
+        )
         return condition.at(MAX_TOKENS, self.max_tokens)
 
     def _options(self) -> Options:

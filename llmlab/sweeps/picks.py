@@ -10,8 +10,18 @@ from typing import NamedTuple
 
 import pandas as pd
 
-from llmlab.analysis.pairs import CHOSEN, Outcomes, Pair, as_columns, count_pairs, opposite, outcomes_in, rounds
-from llmlab.analysis.preference import comparable, standings
+from llmlab.analysis.pairs import (
+    CHOSEN,
+    Outcomes,
+    Pair,
+    as_columns,
+    check_pairable,
+    count_pairs,
+    opposite,
+    outcomes_in,
+    rounds,
+)
+from llmlab.analysis.preference import ABOUT, comparable, standings
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.scoring import free_score_name
 from llmlab.errors import InputError
@@ -23,7 +33,7 @@ from llmlab.sweeps.blind import Blind
 from llmlab.sweeps.run import Run
 
 QUESTION = "Which reply is better?"
-_OF_REPLY = ("prompt", "system", "sample_id", "seed", "reply_id", "text", "tool_calls", "error")
+_OF_REPLY = ("prompt", "system", "sample_id", "seed", "text", "tool_calls", "error")
 
 
 class Shown(NamedTuple):
@@ -40,8 +50,9 @@ class Picking:
             raise InputError('rate takes a question and a name, as in run.rate("Which is funnier?", name="funny").')
         check_sendable("The question and the name", [question, name])
         _check_name(run, name)
+        check_pairable(run.frame)
         self.run, self.name, self.question, self.store = run, name, question, store
-        self._waiting = chain.from_iterable(chain([next(later := rounds(run.frame))], later))
+        self._waiting = chain.from_iterable(rounds(run.frame))
         self._taken_back: list[Pair] = []
         self._blind, self._digests = Blind(run.frame), _digests(run.frame, run.info)
         self._sides: Pair | None = None  # the rows on the left and on the right
@@ -101,7 +112,6 @@ class Picking:
         """Pairs with nothing to choose count only as they come up. All at once, they would swamp the picks."""
         self._save(picked)
         outcomes, passed = self.outcomes | picked, Outcomes()
-        pair = None
         while pair := self._taken_back.pop() if self._taken_back else next(self._waiting, None):
             if pair not in outcomes:
                 if (outcome := self._blind.foregone(pair)) is None:
@@ -148,25 +158,33 @@ def _among(picks: list[Pick], digests: list[bytes]) -> dict[str, tuple[str, Outc
             question, outcomes = found.setdefault(pick.name, (pick.question, {}))
             first, second = rows[pick.first], rows[pick.second]
             if question == pick.question:
-                outcomes |= {(first, second): pick.outcome} if first < second else {(second, first): opposite(pick.outcome)}
+                outcomes |= (
+                    {(first, second): pick.outcome} if first < second else {(second, first): opposite(pick.outcome)}
+                )
     return found
 
 
 def _digests(frame: pd.DataFrame, info: RunInfo) -> list[bytes]:
     """What a reply is known by in any run that has it: what was asked, and what came back."""
     asked = [
-        json.dumps([one.model_name, one.server, one.fields, one.options], sort_keys=True) for one in info.conditions
+        json.dumps([one.model_name, one.sent, one.options, one.extra_body], sort_keys=True) for one in info.conditions
     ]
+    columns = (plain_values(frame[name]) for name in ("condition_id", "reply_id", *_OF_REPLY))
     copies, digests = Counter[str](), []
-    for condition, *cells in zip(*(plain_values(frame[name]) for name in ("condition_id", *_OF_REPLY)), strict=True):
-        reply = asked[condition] + json.dumps(cells)
+    for condition, reply_id, *cells in zip(*columns, strict=True):
+        # Drawn again, a server repeats only its commonest replies, whose picks are no fair sample. A local model repeats all.
+        reply = asked[condition] + json.dumps(
+            [None if info.conditions[condition].order else reply_id, *cells], sort_keys=True
+        )
         copies[reply] += 1
         digests.append(hashlib.sha256(f"{reply}{copies[reply]}".encode()).digest()[:16])
     return digests
 
 
 def _scored(run: Run, name: str, question: str, outcomes: Outcomes) -> Run:
-    scoring = ScoreInfo(rule=_rule(question), pass_or_fail=False, low=0, high=1, pairs_column=_pairs_column(name))
+    scoring = ScoreInfo(
+        rule=_rule(question), pass_or_fail=False, low=0, high=1, pairs_column=_pairs_column(name), **ABOUT
+    )
     if not outcomes:
         scorings = {other: kept for other, kept in run.info.scorings.items() if other != name}
         frame = run.frame.drop(columns=scoring.columns(name), errors="ignore")

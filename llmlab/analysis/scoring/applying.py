@@ -89,6 +89,10 @@ def _check_names(scorers: Mapping[str, Scorer], frame: pd.DataFrame, info: RunIn
             raise InputError(
                 f"A score can't be called {name!r}: what it reads would replace the column {answers!r}. Choose another."
             )
+        if getattr(scorer, "makes_pairs", False) and (pairs := f"{name}_pairs") in {*frame, *scorers} - {*own}:
+            raise InputError(
+                f"A score can't be called {name!r}: it would replace the column {pairs!r}. Choose another."
+            )
         # In a summary, a score called `right_low` would replace the lower end of the interval of `right`.
         for end in ("_low", "_high", "_n"):
             if clash := {name + end, name.removesuffix(end)} & numeric - {name}:
