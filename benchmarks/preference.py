@@ -7,6 +7,7 @@ import argparse
 import itertools
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -22,6 +23,7 @@ from llmlab.protocol import COLUMNS, ConditionInfo, RunInfo, ScoreInfo
 CONDITIONS = (2, 3, 5, 10)
 SHAPES = ((1, 8), (1, 64), (5, 8), (FEWEST_PROMPTS, 4), (100, 2))  # prompts and samples
 PICKS = (3, 10, 30, 100, 400)
+RETRIAL = 30  # times as many runs
 NOISE = 0.5  # of the person, beside a spread of 1 among the replies of one prompt and condition
 
 
@@ -36,6 +38,7 @@ class World:
     circle: float = 0  # each condition's edge over the next, and the last one's over the first
     greedy: bool = False  # the first condition gives one reply to a prompt
     twins: bool = False  # the second condition is as good as the first
+    play_off: bool = False  # every pair of the first two conditions is rated as well
 
     def worth(self, conditions):
         worth = -self.slope * np.linspace(0, 1, conditions)
@@ -66,6 +69,7 @@ WORLDS = {
     "prompts differ": World(slope=1, by_prompt=3),
     "in a circle": World(circle=3),
     "one greedy": World(slope=1, by_prompt=1, greedy=True),
+    "play-off": World(slope=2, play_off=True),
 }
 # In these no condition is better than all the others.
 WITHOUT_A_WINNER = {
@@ -82,12 +86,12 @@ def rows_of(conditions, prompts, samples, seed=0):
     return pd.DataFrame(columns)
 
 
-def picks_in(world, random, conditions, prompts, samples, most, *, play_off=False):
+def picks_in(world, random, conditions, prompts, samples, most):
     """The arguments of `Standings.of` for up to `most` picks, and the truth."""
     frame = rows_of(conditions, prompts, samples, int(random.integers(2**31)))
     pairs = np.array(list(itertools.islice(itertools.chain.from_iterable(rounds(frame)), most)))
     prompt, condition, sample = (frame[name].to_numpy() for name in ("prompt_id", "condition_id", "sample_id"))
-    if play_off:  # every pair of the first two conditions is rated as well
+    if world.play_off:
         finalists = np.column_stack([np.flatnonzero(condition == 0), np.flatnonzero(condition == 1)])
         pairs = np.unique(np.concatenate([pairs, finalists]), axis=0)
     worth = world.worth(conditions) + world.by_prompt * random.standard_normal((prompts, conditions))
@@ -103,17 +107,17 @@ def picks_in(world, random, conditions, prompts, samples, most, *, play_off=Fals
     return (sides, shares, draw[pairs[:, 0]]), truth
 
 
-def coverage(world, random, runs, conditions, shape, picks, **design):
-    """The share of scores, and of differences from the first condition, whose interval has the truth."""
+def misses(world, random, runs, conditions, shape, picks):
+    """The share of intervals that miss the truth: for scores or for differences, whichever is greater."""
     scores, gaps = [], []
     for _ in range(runs):
-        picked, truth = picks_in(world, random, conditions, *shape, picks, **design)
+        picked, truth = picks_in(world, random, conditions, *shape, picks)
         found = Standings.of(*picked, conditions)
         sides = np.array([(other, 0) for other in range(1, conditions)])
         for hits, means, true in ((scores, found.means(), truth), (gaps, found.gaps(sides), truth[1:] - truth[0])):
             low, high = means.interval()
             hits += list(((low <= true + 1e-9) & (true - 1e-9 <= high))[~np.isnan(means.mean)])
-    return np.mean(scores), np.mean(gaps)
+    return 1 - min(np.mean(scores), np.mean(gaps))
 
 
 def names_a_winner(found):
@@ -121,6 +125,11 @@ def names_a_winner(found):
     leader = np.nanargmax(found.score)
     sides = np.array([(other, leader) for other in range(len(found.score)) if other != leader])
     return bool((adjusted(found.gaps(sides), picked=True) <= ALPHA).all())
+
+
+def winners(world, random, runs, conditions, shape, picks):
+    trials = (picks_in(world, random, conditions, *shape, picks)[0] for _ in range(runs))
+    return np.mean([names_a_winner(Standings.of(*picked, conditions)) for picked in trials])
 
 
 def picks_until_clear(picked, conditions):
@@ -135,29 +144,30 @@ def shapes_for(world):
     return [shape for shape in SHAPES if shape[0] >= FEWEST_PROMPTS or not world.by_prompt]
 
 
+def worst_of(measure, designs, runs):
+    """The mean over the designs, and the worst. The worst of many noisy figures is bad luck, so it is measured anew."""
+    first = {design: measure(runs, *design) for design in designs}
+    again = {design: measure(RETRIAL * runs, *design) for design in sorted(first, key=first.get)[-2:]}
+    worst = max(again, key=again.get)
+    return f"{np.mean(list(first.values())):5.1%} {again[worst]:5.1%}   of {len(designs)} designs, at {worst}"
+
+
 def report_coverage(random, runs):
-    print(f"Coverage of scores and of differences: the mean and the least over the designs, of {runs} runs each")
-    for name, world, play_off in [*((*entry, False) for entry in WORLDS.items()), ("play-off", WORLDS["graded"], True)]:
-        designs = [
-            (conditions, shape, picks)
-            for conditions, shape, picks in itertools.product(CONDITIONS, SHAPES, PICKS)
-            if picks < 3 * np.prod(shape) * conditions * (conditions - 1) / 2
-        ]
-        cells = np.array([coverage(world, random, runs, *design, play_off=play_off) for design in designs])
-        worst = designs[cells.min(axis=1).argmin()]
-        figures = "   ".join(f"{mean:.1%} {least:.1%}" for mean, least in zip(cells.mean(0), cells.min(0), strict=True))
-        print(f"  {name:20}{figures}   {len(designs)} designs, least at {worst}", flush=True)
+    print("Intervals that miss the truth, on average and at worst (conditions, prompts and samples, picks)")
+    designs = [
+        (conditions, shape, picks)
+        for conditions, shape, picks in itertools.product(CONDITIONS, SHAPES, PICKS)
+        if picks < 3 * np.prod(shape) * conditions * (conditions - 1) / 2
+    ]
+    for name, world in WORLDS.items():
+        print(f"  {name:20}{worst_of(partial(misses, world, random), designs, runs)}", flush=True)
 
 
 def report_winners(random, runs):
-    print(f"False winners from best(): the mean and the most over the designs, of {runs} runs each")
+    print("False winners from best(), on average and at worst")
     for name, world in WITHOUT_A_WINNER.items():
         designs = list(itertools.product(CONDITIONS, shapes_for(world), (30, 400)))
-        rates = [
-            np.mean([names_a_winner(Standings.of(*picks_in(world, random, k, *shape, n)[0], k)) for _ in range(runs)])
-            for k, shape, n in designs
-        ]
-        print(f"  {name:20}{np.mean(rates):.1%} {max(rates):.1%}   most at {designs[np.argmax(rates)]}", flush=True)
+        print(f"  {name:20}{worst_of(partial(winners, world, random), designs, 2 * runs)}", flush=True)
 
 
 def report_leaders(random, runs):
@@ -180,6 +190,7 @@ def report_leaders(random, runs):
 
 def report_times(random):
     print("CPU seconds, for five conditions with every row in a pair")
+    widgets = []
     for prompts, samples in ((5, 4), (2_500, 8)):
         frame = rows_of(5, prompts, samples).assign(cached=False, finish_reason="stop")
         frame = frame.assign(text="Reply " + frame.index.astype(str)).reindex(columns=list(COLUMNS)).astype(COLUMNS)
@@ -197,7 +208,6 @@ def report_times(random):
             "rate": lambda run=run: widgets.append(run.rate(store=False)),
             "a pick": lambda: widgets[-1].left.click(),
         }
-        widgets = []
         for name, step in steps.items():
             start = time.process_time()
             step()
@@ -207,13 +217,13 @@ def report_times(random):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks.preference", description=__doc__)
-    parser.add_argument("--runs", type=int, default=400, help="for each design")
+    parser.add_argument("--runs", type=int, default=60, help="for each design")
     parser.add_argument("--only", choices=["coverage", "winners", "leaders", "times"])
     arguments, generator = parser.parse_args(), np.random.default_rng(0)
     reports = {
         "coverage": lambda: report_coverage(generator, arguments.runs),
         "winners": lambda: report_winners(generator, arguments.runs),
-        "leaders": lambda: report_leaders(generator, arguments.runs // 4),
+        "leaders": lambda: report_leaders(generator, 2 * arguments.runs),
         "times": lambda: report_times(generator),
     }
     for report in [reports[arguments.only]] if arguments.only else reports.values():

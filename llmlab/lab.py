@@ -370,9 +370,14 @@ class Lab:
             lab.open_run(3).plot()
         """
         from llmlab.sweeps.frames import stored_run
+        from llmlab.sweeps.picks import add_stored_picks
         from llmlab.sweeps.run import Run
 
-        opened = Run.load(run) if isinstance(run, str | PathLike) else Run(*stored_run(self._store, run))
+        if isinstance(run, str | PathLike):
+            opened = replace(Run.load(run), store=self.client.store or False)
+        else:
+            opened = Run(*stored_run(self._store, run), store=self._store)
+            add_stored_picks(opened)
         return replace(opened, clients=(self.client,)) if self.name in opened.info.models else opened
 
     def delete_run(self, run: int) -> None:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from llmlab.errors import BudgetExceeded
 from llmlab.protocol import Emit
 from llmlab.sweeps.estimate import Estimate
+from llmlab.sweeps.picks import add_stored_picks
 from llmlab.sweeps.plan import Design
 from llmlab.sweeps.run import Run
 from llmlab.sweeps.runner import Runner, decided
@@ -33,7 +34,8 @@ async def draw(
         await runner.run(emit, check=check)
     finally:
         clients = {condition.client.name: condition.client for condition in design.conditions}
-        run = Run(runner.frame(), runner.info, tuple(clients.values()))
+        run = Run(runner.frame(), runner.info, tuple(clients.values()), design.base.client.store or False)
         if runner.started:
             keep(run)
+    add_stored_picks(run)
     return run

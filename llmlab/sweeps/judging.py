@@ -16,7 +16,7 @@ from llmlab.analysis.scoring.formats import calls_in, written_calls
 from llmlab.client.client import Client
 from llmlab.client.jobs import Job
 from llmlab.protocol import Emit, Notice, Options, Record
-from llmlab.settings import MAX_TOKENS, Settings
+from llmlab.settings import Settings
 from llmlab.sweeps.blind import Blind
 from llmlab.sweeps.conditions import Condition
 from llmlab.sweeps.estimate import Estimate
@@ -142,7 +142,7 @@ class Judging:
         condition = Condition(
             self.client, Settings(temperature=0), self._options(), Wording(system=self.form.instructions)
         )
-        return condition.at(MAX_TOKENS, self.max_tokens)
+        return condition.at("max_tokens", self.max_tokens)
 
     def _options(self) -> Options:
         if not self.client.target.local:

@@ -55,6 +55,7 @@ class Picking:
         self._waiting = chain.from_iterable(rounds(run.frame))
         self._taken_back: list[Pair] = []
         self._blind, self._digests = Blind(run.frame), _digests(run.frame, run.info)
+        self._index = run.frame.index
         self._sides: Pair | None = None  # the rows on the left and on the right
         self.pairs = count_pairs(run.frame)
         self._restore()
@@ -77,12 +78,14 @@ class Picking:
 
     def pick(self, outcome: str) -> None:
         """`outcome` is that of the reply on the left."""
+        self._check_rows()
         if self._sides:
             left, right = self._sides
             self._move_on({(left, right): outcome} if left < right else {(right, left): opposite(outcome)})
 
     def undo(self) -> None:
         """Take back the last pick, and show its pair again."""
+        self._check_rows()
         outcomes = self.outcomes
         if last := next((pair for pair in reversed(outcomes) if outcomes[pair] in CHOSEN), None):
             if self.store:
@@ -91,6 +94,10 @@ class Picking:
             self._hold(outcomes)
             self._taken_back += [(min(self._sides), max(self._sides))] if self._sides else []
             self._show(last)
+
+    def _check_rows(self) -> None:
+        if not self.run.frame.index.equals(self._index):
+            raise InputError("The run's frame has been sorted or cut in place. Call rate() again to go on.")
 
     def _restore(self) -> None:
         """Picks that came with the run's file, and those that the store has for its replies."""
@@ -134,19 +141,14 @@ class Picking:
         return Pick(self.name, self.question, *sides)
 
     def _hold(self, outcomes: Outcomes) -> None:
-        # In place, so that `run.rate()` in one cell is followed by `run.best("preference")` in the next.
-        vars(self.run).update(vars(_scored(self.run, self.name, self.question, outcomes)))
+        _set_score(self.run, self.name, self.question, outcomes)
 
 
-def with_stored_picks(run: Run) -> Run:
-    """The run with a score for each set of picks that its store has among its replies."""
+def add_stored_picks(run: Run) -> None:
+    """Give a run that is straight from its store a score for each set of picks among its replies."""
     if isinstance(run.store, Store) and (picks := run.store.picks()):
         for name, (question, outcomes) in _among(picks, _digests(run.frame, run.info)).items():
-            if _is_rated(run, name) and run.info.scorings[name].rule == _rule(question):
-                run = _scored(run, name, question, outcomes_in(run.frame[_pairs_column(name)]) | outcomes)
-            else:
-                run = _scored(run, free_score_name(name, list(run.frame)), question, outcomes)
-    return run
+            _set_score(run, free_score_name(name, list(run.frame)), question, outcomes)
 
 
 def _among(picks: list[Pick], digests: list[bytes]) -> dict[str, tuple[str, Outcomes]]:
@@ -172,7 +174,8 @@ def _digests(frame: pd.DataFrame, info: RunInfo) -> list[bytes]:
     columns = (plain_values(frame[name]) for name in ("condition_id", "reply_id", *_OF_REPLY))
     copies, digests = Counter[str](), []
     for condition, reply_id, *cells in zip(*columns, strict=True):
-        # Drawn again, a server repeats only its commonest replies, whose picks are no fair sample. A local model repeats all.
+        # Drawn again, a server repeats only its commonest replies, whose picks are no fair sample, so its id
+        # counts. A local model repeats them all.
         reply = asked[condition] + json.dumps(
             [None if info.conditions[condition].order else reply_id, *cells], sort_keys=True
         )
@@ -181,7 +184,8 @@ def _digests(frame: pd.DataFrame, info: RunInfo) -> list[bytes]:
     return digests
 
 
-def _scored(run: Run, name: str, question: str, outcomes: Outcomes) -> Run:
+def _set_score(run: Run, name: str, question: str, outcomes: Outcomes) -> None:
+    """In place, so that `run.rate()` in one cell can be followed by `run.best("preference")` in the next."""
     scoring = ScoreInfo(
         rule=_rule(question), pass_or_fail=False, low=0, high=1, pairs_column=_pairs_column(name), **ABOUT
     )
@@ -193,7 +197,7 @@ def _scored(run: Run, name: str, question: str, outcomes: Outcomes) -> Run:
         scorings = run.info.scorings | {name: scoring}
         frame = run.frame.assign(**{name: shares, _pairs_column(name): pd.array(pairs, "string")})
     notes = [note for note in run.info.notes if note.score != name]
-    return replace(run, frame=frame, info=replace(run.info, scorings=scorings, notes=notes))
+    vars(run).update(frame=frame, info=replace(run.info, scorings=scorings, notes=notes))
 
 
 def _check_name(run: Run, name: str) -> None:
