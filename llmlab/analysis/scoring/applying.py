@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -38,8 +39,10 @@ def apply_scorers(frame: pd.DataFrame, info: RunInfo, given: Mapping[str, object
             low=0 if scored.pass_or_fail else scorer.low,
             high=1 if scored.pass_or_fail else scorer.high,
             answer_column=_answer_column(name) if scorer.reads_answers else None,
+            pairs_column=None if scored.pairs is None else f"{name}_pairs",
             expected_column=scorer.expected_column,
         )
+        scoring = replace(scoring, **scored.about)
         earlier = info.scorings.get(name, ScoreInfo()).columns(name)
         frame = frame.drop(
             columns=[column for column in earlier if column not in scoring.columns(name)], errors="ignore"
@@ -86,6 +89,10 @@ def _check_names(scorers: Mapping[str, Scorer], frame: pd.DataFrame, info: RunIn
             raise InputError(
                 f"A score can't be called {name!r}: what it reads would replace the column {answers!r}. Choose another."
             )
+        if getattr(scorer, "makes_pairs", False) and (pairs := f"{name}_pairs") in {*frame, *scorers} - {*own}:
+            raise InputError(
+                f"A score can't be called {name!r}: it would replace the column {pairs!r}. Choose another."
+            )
         # In a summary, a score called `right_low` would replace the lower end of the interval of `right`.
         for end in ("_low", "_high", "_n"):
             if clash := {name + end, name.removesuffix(end)} & numeric - {name}:
@@ -123,7 +130,10 @@ def _verdicts(frame: pd.DataFrame, info: RunInfo) -> dict[str, "pd.Series[bool]"
     return {name: frame[name].astype(bool).astype(object).where(frame[name].notna()) for name in names}
 
 
-def _columns(name: str, scored: Scored, frame: pd.DataFrame, answered: Flags) -> dict[str, "pd.Series[float]"]:
+def _columns(name: str, scored: Scored, frame: pd.DataFrame, answered: Flags) -> dict[str, "pd.Series[Any]"]:
+    if scored.pairs is not None:
+        pairs = pd.Series(np.array(scored.pairs, object), frame.index, "string")
+        return {name: pd.Series(scored.scores, frame.index, float), f"{name}_pairs": pairs}
     scores, answers = np.full(len(frame), np.nan), np.full(len(frame), None)
     scores[answered] = np.array(scored.scores, float)
     answers[answered] = scored.answers
