@@ -13,6 +13,7 @@ PROCESSORS = {
     "top_k": (transformers.TopKLogitsWarper, [1, 40, 5000]),
     "top_p": (transformers.TopPLogitsWarper, [0.1, 0.6, 0.95]),
     "min_p": (transformers.MinPLogitsWarper, [0.01, 0.3]),
+    "typical_p": (transformers.TypicalLogitsWarper, [0.05, 0.5, 0.95]),
 }
 
 
@@ -36,7 +37,7 @@ def test_each_stage(name, value):
 
 def test_the_default_order_is_the_one_that_generate_uses():
     params = {"repetition_penalty": 1.4, "no_repeat_ngram_size": 3, "temperature": 1.8, "top_k": 90, "top_p": 0.8}
-    params["min_p"] = 0.08
+    params |= {"min_p": 0.08, "typical_p": 0.7}
     model = transformers.GPT2LMHeadModel(transformers.GPT2Config(n_layer=1, n_head=1, n_embd=8, vocab_size=2000))
     for seed in range(10):
         logits, tokens = case(seed)

@@ -145,3 +145,16 @@ def test_a_new_parameter_needs_only_its_catalogue_entry_and_a_profile(monkeypatc
     assert panel.sweep.form.values.placeholder == "0.4, 0.6"
     panel.sweep.form.sweep().make(check=False, progress=False)
     assert {body["tail_free"] for body in stub.bodies} == {0.4, 0.6}
+
+
+def test_the_less_usual_samplers_are_folded_away_until_they_are_used():
+    settings = Settings()
+    controls = ParameterControls(settings)
+    assert len(controls.rows) == 8
+    controls.more.value = "xtc_probability"
+    assert list(controls.rows)[8:] == ["xtc_probability", "xtc_threshold"]
+    settings.logit_bias = {" the": -5}
+    assert controls.rows["logit_bias"].box.value == '[[" the", -5.0]]'
+    controls.rows["logit_bias"].box.value = '{"a": false}'
+    assert settings.logit_bias == [["a", False]]
+    assert [name for _, name in controls.more.options] == ["", "typical_p", "top_n_sigma", "dry_multiplier"]

@@ -69,3 +69,10 @@ def test_only_what_is_written_as_a_call_is_one(text, words, calls):
     assert found_words == (text if words is None else words)
     assert [(call.name, call.arguments) for call in found] == calls
     assert len({call.id for call in found}) == len(calls)
+
+
+@pytest.mark.parametrize(("opened", "start"), [("", "<think>"), ("<think>", "")])
+@pytest.mark.parametrize("size", [1, 5, 100])
+def test_a_stop_string_waits_for_the_answer(opened, start, size):
+    text = f"{start}One.\nTwo.\n</think>\n\nYes\nand more"
+    assert streamed(text, size, ["\n"], thought_so_far=opened)[1] == ("One.\nTwo.", "Yes", ())
