@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal, overload
+from typing import TYPE_CHECKING, Any, Literal, cast, overload
 
 from llmlab.chat.preview import Preview
 from llmlab.chat.reply import Reply, Stream
@@ -18,6 +18,7 @@ from llmlab.client.prices import Price
 from llmlab.client.running import running, start
 from llmlab.errors import InputError, StoreError
 from llmlab.protocol import Emit, Prompt
+from llmlab.protocol.tunings import DEFAULT_MARGIN, DEFAULT_MAX_ROWS
 from llmlab.sampling import Stage
 from llmlab.settings import Settings, normalize
 from llmlab.settings.catalogue import main_parameters
@@ -36,10 +37,12 @@ if TYPE_CHECKING:  # these bring pandas, matplotlib or ipywidgets, which a singl
     from llmlab.sweeps.prompts import Prompts
     from llmlab.sweeps.run import Run
     from llmlab.sweeps.sensitivity import Sensitivity
+    from llmlab.sweeps.tuning import Tuned
     from llmlab.widgets.explorer import Explorer
     from llmlab.widgets.panel import Panel
 
-_RUN_KEYWORDS = ("samples", "name", "fresh", "dry_run", "within", "check", "template", "extra_body")
+_DRAW_KEYWORDS = ("name", "fresh", "dry_run", "within", "check", "template", "extra_body")
+_RUN_KEYWORDS = ("samples", *_DRAW_KEYWORDS)
 
 
 class Lab:
@@ -285,6 +288,38 @@ class Lab:
         return watch(self.start_compare(prompts, variants, **keywords), progress=progress)
 
     @overload
+    def tune(self, prompts: "Prompts", *choices: Any, dry_run: Literal[False] = False, **keywords: Any) -> "Tuned": ...
+    @overload
+    def tune(self, prompts: "Prompts", *choices: Any, dry_run: Literal[True], **keywords: Any) -> "Estimate": ...
+    @takes_settings(*_DRAW_KEYWORDS, "by", "score", "margin", "max_rows", "minimize", "progress")  # type: ignore[misc]
+    def tune(
+        self,
+        prompts: "Prompts",
+        parameter: "str | Variants | None" = None,
+        values: Iterable[object] | None = None,
+        **keywords: Any,
+    ) -> "Tuned | Estimate":
+        """Find a value or a variant that is within a margin of the best on these prompts, from as few rows as it takes.
+
+        It draws in rounds and drops what can't win. The Best that it gives has all the rows in `.run`.
+
+        Args:
+            prompts: As for `sweep`, whose keywords it takes too, but for `samples`.
+            parameter: As for `sweep`, or variants as for `compare`.
+            values: By default the parameter's grid.
+            score: A scorer of single replies, pass-or-fail or bounded. `{"right": scorer}` names it.
+            margin: How far short of the best is good enough, in the score's units. The default is 0.05.
+            max_rows: The most rows, stored ones included. The default is 10,000, and `dry_run` prices them all.
+            minimize: Whether the lowest score wins.
+
+        Example:
+            best = lab.tune(prompt_set("facts"), "temperature", score=matches("contains"), max_tokens=32)
+            best.value, best.settled, len(best.run)
+        """
+        progress = keywords.pop("progress", True)
+        return watch(self.start_tune(prompts, parameter, values, **keywords), progress=progress)
+
+    @overload
     def sensitivity(
         self,
         prompts: "Prompts",
@@ -435,6 +470,30 @@ class Lab:
         """`compare` as a Job, which returns at once: `run = await lab.start_compare("Hi", {"top_k": [5, 50]})`."""
         design, draw = self._design(prompts, by=variants or {}, **keywords)
         return start(f"a comparison of {len(design.conditions)} variants", self, partial(draw, design))
+
+    @takes_settings(*_DRAW_KEYWORDS, "by")
+    def start_tune(
+        self,
+        prompts: "Prompts",
+        parameter: "str | Variants | None" = None,
+        values: Iterable[object] | None = None,
+        *,
+        score: Any = None,
+        margin: float = DEFAULT_MARGIN,
+        max_rows: int = DEFAULT_MAX_ROWS,
+        minimize: bool | None = None,
+        **keywords: Any,
+    ) -> "Job[Tuned | Estimate]":
+        """`tune` as a Job, which returns at once: `best = await lab.start_tune(prompts, "top_p", score=matches())`."""
+        from llmlab.sweeps.conditions import swept
+        from llmlab.sweeps.tuning import Tuner
+
+        if isinstance(parameter, Mapping) and "by" not in keywords:
+            parameter, keywords = None, keywords | {"by": parameter}
+        design, draw = self._design(prompts, **keywords)
+        if parameter is not None or values is not None:
+            design = replace(design, conditions=swept(design.conditions, cast(str, parameter), values, keywords))
+        return start(f"tuning {self.name}", self, Tuner(design, draw, score, margin, max_rows, minimize))
 
     def _design(
         self,

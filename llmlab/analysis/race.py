@@ -13,13 +13,13 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize
 
 from llmlab.analysis.intervals import ALPHA, combined
 from llmlab.analysis.words import Flags, Floats, Ints
 
 LEAST_STEP = 24  # rows that a round adds to a condition
-GROWTH = 1.25
+GROWTH = 1.1
 _STAKES, _BOLDEST = 8, 0.97
 
 
@@ -76,9 +76,12 @@ class Duel:
         gaps = _at_best(self.theirs, self.ours)[: len(place)]
         return self._bound(np.bincount(place, gaps) / np.bincount(place))
 
-    @property
+    @cached_property
     def is_settled(self) -> bool:
-        return self.high < self.race.margin
+        """Whether `high` is under the margin, which is quicker to tell than `high` is to find."""
+        if self.is_exact:
+            return self.high < self.race.margin
+        return self._evidence(self.race.margin) > math.log((len(self.race.scores) - 1) / ALPHA)
 
     @property
     def is_blocked(self) -> bool:
@@ -91,11 +94,12 @@ class Duel:
     @cached_property
     def p_behind(self) -> float:
         """A p-value for the rival being behind at all, which allows for any pair of conditions having come up."""
-        gaps, conditions = _at_best(self.theirs, self.ours), len(self.race.scores)
         if self.is_exact:
             return float(self.high >= 0)
-        wealth = _log_wealth(*np.unique(gaps, return_counts=True), 0, self.race.margin)
-        return math.exp(min(math.log(conditions * (conditions - 1)) - wealth, 0))
+        return math.exp(min(math.log(math.perm(len(self.race.scores), 2)) - self._evidence(0), 0))
+
+    def _evidence(self, mean: float) -> float:
+        return _log_wealth(*np.unique(_at_best(self.theirs, self.ours), return_counts=True), mean, self.race.margin)
 
     def _bound(self, gaps: Floats, is_exact: bool = False) -> float:
         if is_exact and len(gaps):
@@ -116,8 +120,8 @@ def upper_bound(gaps: Floats, alpha: float, margin: float) -> float:
 
 def _log_wealth(gaps: Floats, counts: Ints, mean: float, margin: float) -> float:
     """Bold stakes win soonest where the pairs agree, and small ones where they don't, so the wealth is split."""
-    stakes = np.linspace(math.sqrt(min(margin, _BOLDEST)), math.sqrt(_BOLDEST), _STAKES)[:, None] ** 2
-    return float(special.logsumexp(np.log1p(stakes * (mean - gaps) / (1 - mean)) @ counts, b=1 / _STAKES))
+    stakes = np.linspace(min(margin, _BOLDEST), _BOLDEST, _STAKES)[:, None]
+    return float(np.logaddexp.reduce(np.log1p(stakes * (mean - gaps) / (1 - mean)) @ counts)) - math.log(_STAKES)
 
 
 def _at_best(theirs: Floats, ours: Floats) -> Floats:
@@ -145,23 +149,22 @@ def next_round(counts: list[int], most: list[int], leader: int, duels: dict[int,
     return after
 
 
-def levelled(values: Floats, group: Ints, prompt: Ints, groups: int) -> Floats:
-    """Each group's mean as it would be on all the prompts, where some groups have only some of them.
+def levelling(values: Floats, group: Ints, prompt: Ints, groups: int) -> Floats:
+    """What to add to each group's mean to make it what it would be on all the prompts, where it has only some.
 
     The groups that have the most prompts show how hard each one is. Any other's mean is moved by how much easier its
     own prompts were, as far as its values follow theirs: the regression estimate of two-phase sampling.
     """
     known = ~np.isnan(values)
     cell = combined(group[known], prompt[known])
-    table = np.full((groups, prompt.max(initial=0) + 1), np.nan)
+    table = np.full((groups, prompt.max() + 1), np.nan)
     table[group[known], prompt[known]] = (np.bincount(cell, values[known]) / np.bincount(cell))[cell]
-    sizes, means = (~np.isnan(table)).sum(axis=1), np.full(groups, np.nan)
+    sizes, shifts = (~np.isnan(table)).sum(axis=1), np.zeros(groups)
     guide = np.ma.masked_invalid(table[sizes == sizes.max()]).mean(axis=0).filled(np.nan)
-    for number in np.flatnonzero(sizes):
-        own, shared = table[number], ~np.isnan(table[number] + guide)
-        means[number] = np.nanmean(own)
-        if sizes[number] < sizes.max() and shared.any() and np.ptp(guide[shared]):
-            slope = np.cov(own[shared], guide[shared])[0, 1] / guide[shared].var(ddof=1)
-            moved = means[number] + np.clip(slope, 0, 1) * (np.nanmean(guide) - guide[shared].mean())
-            means[number] = np.clip(moved, np.nanmin(own), np.nanmax(own))
-    return means
+    for number in np.flatnonzero(sizes < sizes.max()):
+        shared = ~np.isnan(table[number] + guide)
+        own, theirs = table[number, shared], guide[shared]
+        if len(own) and np.ptp(theirs) > 1e-12:
+            slope = np.clip(np.cov(own, theirs)[0, 1] / theirs.var(ddof=1), 0, 1)
+            shifts[number] = slope * (np.nanmean(guide) - theirs.mean())
+    return shifts

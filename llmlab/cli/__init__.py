@@ -4,7 +4,7 @@ import io
 import sys
 from collections.abc import Sequence
 
-from llmlab.cli.arguments import parser
+from llmlab.cli.arguments import is_check, parser
 from llmlab.errors import LabError
 
 
@@ -13,16 +13,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = parser(words[0] if words else None).parse_args(words)
     # Imported only now, so that --help and a mistyped option answer at once.
     from llmlab.cli import commands
+    from llmlab.cli.output import UNDECIDED
     from llmlab.views.console import printable
 
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")  # Windows gives a pipe a code page that lacks most of Unicode
     try:
-        getattr(commands, arguments.command)(arguments)
+        status: int | None = getattr(commands, arguments.command)(arguments)
     except LabError as error:
         print(f"llmlab: {printable(str(error))}", file=sys.stderr)
-        return 1
+        return UNDECIDED if is_check(arguments) else 1
     except KeyboardInterrupt:
         print("llmlab: interrupted", file=sys.stderr)
         return 130
-    return 0
+    return status or 0

@@ -1,7 +1,7 @@
 """What the command line takes."""
 
 import re
-from argparse import ArgumentParser, ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -28,15 +28,9 @@ def parser(chosen: str | None) -> ArgumentParser:
         return added
 
     of_a_run = _run, _scope, _call, _model, _store, _money
-    sweep = command("sweep", "vary one parameter: a table, a plot and the rows on disk", *of_a_run)
-    sweep.add_argument(
-        "--param",
-        default="temperature",
-        help="the parameter to vary, or extra:NAME for any other field of the body; default: %(default)s",
-    )
-    sweep.add_argument("--values", help="such as 0,0.5,1 or off,10,50; default: the parameter's grid")
-
-    command("compare", "rank models, wordings or settings on the same prompts", *of_a_run)
+    command("sweep", "vary one parameter: a table, a plot and the rows on disk", _swept, _grid, *of_a_run, _check)
+    command("compare", "rank models, wordings or settings on the same prompts", _grid, *of_a_run, _check)
+    command("tune", "find the value or the variant to use, from few rows", _swept, _rounds, *of_a_run)
 
     ask = command("ask", "stream one reply", _prompt, _call, _model, _store, _money)
     ask.add_argument("--auto-continue", default=0, metavar="N", help="continue a cut-off reply up to N times")
@@ -65,6 +59,10 @@ def parser(chosen: str | None) -> ArgumentParser:
     return root
 
 
+def is_check(arguments: Namespace) -> bool:
+    return any(vars(arguments).get(name) is not None for name in ("baseline", "fail_under"))
+
+
 def _path(name: str) -> Path:
     """Windows shells leave ~ as it is."""
     try:
@@ -75,6 +73,40 @@ def _path(name: str) -> Path:
 
 def _prompt(command: ArgumentParser) -> None:
     command.add_argument("prompt")
+
+
+def _swept(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--param", help="the parameter to vary, or extra:NAME for any other field of the body; default: temperature"
+    )
+    command.add_argument("--values", help="such as 0,0.5,1 or off,10,50 or low,high; default: the parameter's grid")
+
+
+def _grid(command: ArgumentParser) -> None:
+    command.add_argument("--samples", default=8, help="per prompt and condition; default: %(default)s")
+    group = command.add_argument_group("more metrics")
+    tries = {"type": int, "action": "append", "default": [], "metavar": "K"}
+    group.add_argument("--pass-at", **tries, help="with --match: the chance that one of K replies is right")
+    group.add_argument("--majority", **tries, help="with --match: the chance that the commonest of K answers is right")
+    group.add_argument(
+        "--semantic-diversity", action="store_true", help="how far apart replies are in meaning; downloads a model"
+    )
+
+
+def _rounds(command: ArgumentParser) -> None:
+    from llmlab.protocol.tunings import DEFAULT_MARGIN, DEFAULT_MAX_ROWS
+
+    command.add_argument("--margin", default=DEFAULT_MARGIN, help="how near the best will do; default: %(default)s")
+    command.add_argument("--max-rows", default=DEFAULT_MAX_ROWS, metavar="N", help="default: %(default)s")
+
+
+def _check(command: ArgumentParser) -> None:
+    group = command.add_argument_group(
+        "a check", "It needs --match, and draws afresh. The status is 3 if it fails, and 4 if it can't be made."
+    )
+    group.add_argument("--baseline", type=_path, metavar="FILE", help="fail on a drop from these saved rows")
+    group.add_argument("--pair-by", metavar="COLUMN", help="what identifies a prompt there; default: its text")
+    group.add_argument("--fail-under", type=float, metavar="SHARE", help="fail if any value scores less, such as 0.9")
 
 
 def _run(command: ArgumentParser) -> None:
@@ -97,12 +129,14 @@ def _run(command: ArgumentParser) -> None:
         "--variants", metavar="FILE", help='JSON, such as {"terse": {"system": "Be brief."}, "plain": {}}'
     )
     command.add_argument("--name", help="for the plot, the report and the list of runs")
-    command.add_argument("--samples", default=8, help="per prompt and condition; default: %(default)s")
     command.add_argument(
         "--expected", metavar="COLUMN", help="the file's column of right answers, if it has no usual name"
     )
     command.add_argument("--match", choices=RULE_NAMES, help="score each reply against the right answer by this rule")
     command.add_argument("--field", metavar="KEY", help="with --match: score this key of a JSON reply")
+    command.add_argument(
+        "--read", action="store_true", help="have the embedded model tell nonsense in replies that have no logprobs"
+    )
     command.add_argument("--out", type=_path, metavar="DIR", help="default: a new folder under llmlab-out")
     command.add_argument("--fresh", action="store_true", help="ask again for samples that the store has")
     command.add_argument("--dry-run", action="store_true", help="print the requests and the cost, and stop")
@@ -133,7 +167,20 @@ def _call(command: ArgumentParser) -> None:
         more.add_argument(
             f"--{name.replace('_', '-')}", metavar="JSON", help=f"{listing.help} As in '{listing.example}'."
         )
-    group.add_argument("--stop", action="append", metavar="TEXT", help="End the reply at this text. May be repeated.")
+    more.add_argument("--stages", type=_path, metavar="FILE", help="A Python file of your own @stage functions.")
+    more.add_argument(
+        "--set",
+        action="append",
+        default=[],
+        metavar="NAME=VALUE",
+        help="A setting of your own stage, or extra:NAME for any other field of the body. May be repeated.",
+    )
+    group.add_argument(
+        "--stop",
+        action="append",
+        metavar="TEXT",
+        help="End the reply at this text; \\n is a line break. May be repeated.",
+    )
     group.add_argument("--seed", metavar="N", help="Default: 0 for a sweep, and a fresh one for an ask.")
 
 

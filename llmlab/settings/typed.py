@@ -2,26 +2,38 @@
 
 import json
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from llmlab.errors import InputError
 from llmlab.settings.catalogue import LISTINGS, sweepables
 from llmlab.settings.extra import Extra, as_named, as_typed
 
-_DECIMAL_COMMAS = re.compile(r"(-?\d+(,\d+)?[\s;]+)+-?\d+(,\d+)?")
+_DECIMAL_COMMAS = re.compile(r"(?=.*\d,\d)(-?\d+(,\d+)?,?[\s;]+)+-?\d+(,\d+)?")
+_WORD = re.compile(r"[^\s,;，]+")
 
 
 def split_values(name: str, text: str) -> list[Any]:
-    """Numbers, words and models are separated by commas or spaces. Any other text is one value."""
+    """Numbers, words, models and pieces of JSON are separated by commas or spaces. Any other text is one value."""
     is_extra = isinstance(as_named(name), Extra)
-    if (is_extra or name in LISTINGS) and isinstance(values := as_typed(f"[{text}]"), list):
-        return values
-    if not is_extra and name not in (*sweepables(), "model", "seed"):
+    if not is_extra and name not in (*sweepables(), *LISTINGS, "model", "seed"):
         return [text]
-    if "," in text and _DECIMAL_COMMAS.fullmatch(text.strip()):
+    if _DECIMAL_COMMAS.fullmatch(text.strip()):
         raise InputError(f"{text!r} may hold decimal commas. Write decimals with a point, as in 0.7, 1.2.")
-    words = re.findall(r"[^\s,;，]+", text)
-    return list(map(as_typed, words)) if is_extra else words
+    return list(_pieces_of_json(name, text)) if is_extra or name in LISTINGS else _WORD.findall(text)
+
+
+def _pieces_of_json(name: str, text: str) -> Iterator[Any]:
+    """A plain word needs no quotes."""
+    end = 0
+    while word := _WORD.search(text, end):
+        value, end = as_typed(word[0]), word.end()
+        if word[0][0] in '{["':
+            try:
+                value, end = json.JSONDecoder(parse_constant=str).raw_decode(text, word.start())
+            except ValueError as error:
+                raise InputError(f"The values of {name} can't be {text}: they are not JSON. {error}.") from None
+        yield value
 
 
 def stop_strings(text: str) -> list[Any]:

@@ -10,7 +10,7 @@ from llmlab.sweeps.plan import Design
 from llmlab.sweeps.run import Run
 from llmlab.sweeps.runner import Runner, decided
 
-Draw = Callable[[Design, Emit], Awaitable[Run | Estimate]]
+Draw = Callable[..., Awaitable[Run | Estimate]]  # `draw`, with a call's own keywords
 
 
 async def draw(
@@ -22,8 +22,9 @@ async def draw(
     dry_run: bool,
     within: Estimate | None,
     check: bool,
+    then: Callable[[Runner, Emit], Awaitable[None]] | None = None,
 ) -> Run | Estimate:
-    """`keep` gets the finished rows however it ends."""
+    """`keep` gets the finished rows however it ends. `then` may draw more rounds."""
     design = await decided(design, emit)
     runner = await Runner.prepare(design, emit, fresh=fresh)
     if dry_run:
@@ -32,6 +33,8 @@ async def draw(
         raise BudgetExceeded(f"This is now more than was estimated, so nothing was sent. {now.headline}")
     try:
         await runner.run(emit, check=check)
+        if then:
+            await then(runner, emit)
     finally:
         clients = {condition.client.name: condition.client for condition in design.conditions}
         run = Run(runner.frame(), runner.info, tuple(clients.values()), design.base.client.store or False)

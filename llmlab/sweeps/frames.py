@@ -8,11 +8,13 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from llmlab.analysis.scoring.matching import ALL_ANSWERS
 from llmlab.files.plain_columns import DtypeName, as_json, dtype_name, plain_values, typed_column
 from llmlab.protocol import COLUMNS, RowKey, RunInfo
 from llmlab.protocol.contradictions import contradictions
 from llmlab.protocol.rows import Record, free_name
 from llmlab.store.store import Store
+from llmlab.sweeps.subsets import answers_of
 
 _RUN_ONLY = ("variant", "prompt_id", "parameter", "value", "label", "condition_id", "sample_id", "cached")
 _OF_PROMPT = ("prompt", "prompt_kind", "system", "prompt_id")
@@ -56,7 +58,10 @@ def run_frame(info: RunInfo, layout: Layout, records: Mapping[RowKey, Record]) -
         "dropped": [dict(one.dropped) for one in conditions],
     }
     frame = _typed([records[row] for row in rows], list(COLUMNS), known)
-    return pd.concat([frame, prompts.drop(columns=list(_OF_PROMPT))], axis=1)
+    frame = pd.concat([frame, prompts.drop(columns=list(_OF_PROMPT))], axis=1)
+    if info.tuning and info.tuning.untried:  # a reply is read against the labels of the untried prompts too
+        frame.attrs[ALL_ANSWERS] = answers_of(layout.prompts)
+    return frame
 
 
 def stored_run(store: Store, run: int) -> tuple[pd.DataFrame, RunInfo]:

@@ -46,7 +46,9 @@ class Plan:
 
     def __init__(self, design: Design) -> None:
         self.design, self.conditions, self.prompts = design, design.conditions, design.prompts
-        self.counts = design.counts or [len(self.prompts) * read_count("samples", design.samples)] * len(self.conditions)
+        self.counts = design.counts or [len(self.prompts) * read_count("samples", design.samples)] * len(
+            self.conditions
+        )
         if not isinstance(design.name, str | None):
             raise InputError(f"name can't be {design.name!r:.60}: it must be text.")
         if self.size > MAX_ROWS:
@@ -64,7 +66,9 @@ class Plan:
         self.order = list(range(len(self.prompts)))
         if design.tuning:  # shuffled by content, so that a sorted file gives the same rounds as any other
             seed = design.base.settings.seed or 0
-            self.order.sort(key=lambda prompt: hashlib.sha256(f"{seed} order {self._identities[prompt]}".encode()).digest())
+            self.order.sort(
+                key=lambda prompt: hashlib.sha256(f"{seed} order {self._identities[prompt]}".encode()).digest()
+            )
 
     @property
     def size(self) -> int:

@@ -13,7 +13,7 @@ from llmlab.analysis.selection import choose
 from llmlab.analysis.standings import width_of
 from llmlab.analysis.summary import require
 from llmlab.errors import BudgetExceeded, InputError, RequestFailed
-from llmlab.protocol import Emit, Note
+from llmlab.protocol import Emit
 from llmlab.protocol.tunings import AT_BUDGET, AT_MISSING_ROWS, AT_ROW_LIMIT, SETTLED, TuningInfo
 from llmlab.settings.catalogue import is_certain
 from llmlab.settings.stored import read_count, read_number
@@ -25,14 +25,6 @@ from llmlab.sweeps.plan import MAX_ROWS, Design
 from llmlab.sweeps.round_scores import FIT_SCORES, RoundScores
 from llmlab.sweeps.run import Run
 from llmlab.sweeps.runner import Runner
-
-_IN_ROUNDS = Note(
-    "tuned",
-    "These rows were drawn in rounds, and a condition was dropped once it could not beat the leader by the margin. "
-    "One that saw fewer prompts has its means adjusted for how hard those were. Verdicts allow for the rounds, but a "
-    "condition's own interval does not.",
-    brief="tuned, so the counts differ",
-)
 
 
 @dataclass(frozen=True, repr=False, eq=False)
@@ -83,7 +75,7 @@ class Tuner:
                 f"max_rows can't be {max_rows}: the first round has {sum(first):,} rows, and a run may have {MAX_ROWS:,}."
             )
         _check_margin(tuning.margin, scores.declared_width)
-        self._design = replace(design, counts=first, tuning=tuning, notes=(*design.notes, _IN_ROUNDS))
+        self._design = replace(design, counts=first, tuning=tuning)
         self._draw = draw
 
     async def __call__(self, emit: Emit) -> Tuned | Estimate:
