@@ -68,7 +68,7 @@ def _grid(arguments: Namespace, lab: Lab, start: Callable[..., Job[Any]]) -> int
 def _drawn(arguments: Namespace, lab: Lab, start: Callable[..., Job[Any]]) -> Any:
     """The work's result, or None after a dry run."""
     keywords = {"name": arguments.name, "fresh": arguments.fresh, "check": not arguments.no_check}
-    keywords |= given.keywords(arguments)
+    keywords |= given.keywords(arguments) | {"extra_body": given.extra_body(arguments)}  # for every model
     if arguments.dry_run:
         estimate = watch(start(dry_run=True, **keywords), fixes=FIXES)
         say("\n".join([estimate.headline, *(worded(note, FIXES) for note in estimate.notes)]))

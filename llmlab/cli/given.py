@@ -5,6 +5,7 @@ import runpy
 import sys
 from argparse import Namespace
 from collections.abc import Iterable, Iterator
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ from llmlab.client.prices import Price
 from llmlab.errors import InputError
 from llmlab.lab import Lab
 from llmlab.protocol import Prompt, raw
+from llmlab.providers.target import merged
 from llmlab.sampling import Stage
 from llmlab.settings import Settings
 from llmlab.settings.catalogue import LISTINGS, PARAMETERS
@@ -32,7 +34,7 @@ def lab(arguments: Namespace) -> Lab:
     given = vars(arguments)
     limits = given.get("budget"), given.get("budget_tokens")
     stages = _stages(given["stages"]) if given.get("stages") else []
-    made = Lab(
+    return Lab(
         arguments.model,
         base_url=arguments.base_url,
         profile=arguments.profile,
@@ -43,13 +45,13 @@ def lab(arguments: Namespace) -> Lab:
         budget=None if limits == (None, None) else Budget(limits[0], tokens=limits[1]),
         prices=Price(*given["price"]) if given.get("price") else None,
         stages=stages,
+        extra_body=extra_body(arguments),
     )
-    for name, text in _assignments("--set", given.get("set", ())):
-        if isinstance(name, Extra):
-            if made.client.target.local:
-                raise InputError(f"{made.name} runs in this process, and its requests have no field {name}.")
-            made.client = made.client.with_extras(name.body(as_typed(text)))
-    return made
+
+
+def extra_body(arguments: Namespace) -> dict[str, Any] | None:
+    given = _assignments("--set", vars(arguments).get("set", ()))
+    return reduce(merged, (name.body(as_typed(text)) for name, text in given if isinstance(name, Extra)), {}) or None
 
 
 def _stages(path: Path) -> list[Stage]:

@@ -5,7 +5,7 @@ from typing import Any
 
 
 class Call:
-    """`Call(matches, "exact")` reads as `matches('exact')`. Its arguments may be Calls."""
+    """`Call(matches, "exact")` reads as `matches('exact')`. Its arguments may be Calls, or dicts of them."""
 
     def __init__(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> None:
         self.function, self.arguments, self.keywords = function, arguments, keywords
@@ -21,4 +21,6 @@ class Call:
 
 
 def _made(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _made(inner) for key, inner in value.items()}
     return value.make() if isinstance(value, Call) else value

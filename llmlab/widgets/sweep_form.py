@@ -10,30 +10,23 @@ import ipywidgets as w
 
 import llmlab
 from llmlab.analysis.answers import RULE_NAMES
-from llmlab.analysis.scoring import check_scorer, free_score_name, matches, suggest_rule, valid_json
+from llmlab.analysis.scoring import check_scorer, free_score_name, majority, matches, pass_at, suggest_rule, valid_json
 from llmlab.errors import InputError
 from llmlab.files.prompt_files import SUFFIXES, prompt_set, prompt_set_files, read_prompts
-from llmlab.providers import drop_reason, in_range
-from llmlab.settings import sweepable
-from llmlab.settings.catalogue import sweepables
-from llmlab.settings.stored import read_count, read_stored
-from llmlab.settings.typed import split_values
+from llmlab.protocol.tunings import DEFAULT_MARGIN, DEFAULT_MAX_ROWS
+from llmlab.settings.stored import read_count, read_number
+from llmlab.sweeps.meaning import semantic_diversity
 from llmlab.views.html import render
 from llmlab.widgets.ask_tab import PromptBoxes
 from llmlab.widgets.calls import Call
-from llmlab.widgets.parts import checkbox, field, group, on_change, row, set_visible, styled
+from llmlab.widgets.factors import Factor
+from llmlab.widgets.parts import checkbox, field, fold, group, on_change, row, set_visible, styled
 
 if TYPE_CHECKING:
     from llmlab.lab import Lab
 
 TYPED, FILE = "typed here", "from a file"
 _QUICK_BYTES = 300_000
-# The factors that aren't numbers, each with a hint.
-_TEXTS = {
-    "model": "provider/model, one on each line",
-    "system": "a system prompt on each line",
-    "template": "one on each line, such as Answer: {prompt}",
-}
 
 
 class SweepForm:
@@ -47,11 +40,15 @@ class SweepForm:
         self.path = w.Combobox(placeholder="prompts.xlsx")
         self.column, self.sheet = w.Text(placeholder="prompt"), w.Text(placeholder="first")
         self.template = w.Text(placeholder="Answer: {Body}")
-        self.parameter = w.Dropdown(options=list(sweepables()))
-        self.values, self.samples = w.Text(), w.Text("8")
-        self.factor = w.Dropdown(options=[("nothing", ""), *((name, name) for name in [*sweepables(), *_TEXTS])])
-        self.levels = w.Textarea(rows=2)
-        self._levels = field("Its values", self.levels, "wide")
+        self.swept, self.by = Factor(lab, is_swept=True), Factor(lab, is_swept=False)
+        self.parameter, self.values = self.swept.choice, self.swept.values
+        self.factor, self.levels = self.by.choice, self.by.values
+        self.samples, self.tune = w.Text("8"), checkbox("Tune: stop as soon as the best is known")
+        self.margin, self.max_rows = w.Text(f"{DEFAULT_MARGIN:g}"), w.Text(str(DEFAULT_MAX_ROWS))
+        self.pass_at, self.majority = (w.Text(placeholder="tries", continuous_update=False) for _ in range(2))
+        self.meaning, self.read = checkbox("Variety of meaning"), checkbox("Read replies that have no logprobs")
+        self._samples = field("Samples", self.samples, "narrow")
+        self._rounds = field("Margin", self.margin, "narrow"), field("Most rows", self.max_rows, "narrow")
         self.expected = w.Text(placeholder="found by its name")
         self.suggestion = w.HTML()
         hows = [(how, how) for how in RULE_NAMES]
@@ -70,50 +67,56 @@ class SweepForm:
             self._typed,
             self._file,
         )
+        tries = field("pass@k", self.pass_at, "narrow"), field("Vote of k", self.majority, "narrow")
         self.vary = [
-            row(
-                field("Parameter", self.parameter, "wide"),
-                field("Values", self.values, "wide"),
-                field("Samples", self.samples, "narrow"),
-            ),
-            row(field("A curve for each", self.factor), self._levels),
+            row(*self.swept.fields, self._samples),
+            row(*self.by.fields),
             row(field("Match expected", self.match), self.valid_json, self.fresh),
             self.suggestion,
+            row(self.tune, *self._rounds),
+            fold("More metrics", row(*tries, self.meaning), self.read),
         ]
-        self.scoring = [self.match, self.valid_json]
+        self.scoring = [self.match, self.valid_json, self.pass_at, self.majority, self.meaning, self.read]
         self.controls = [
             *(self.source, *boxes.controls, self.path, self.column, self.sheet, self.template, self.expected),
-            *(self.parameter, self.values, self.samples, self.factor, self.levels, self.fresh, *self.scoring),
+            *(*self.swept.controls, *self.by.controls, self.samples, self.tune, self.margin, self.max_rows),
+            *(self.fresh, *self.scoring),
         ]
         on_change(self._on_source, self.source)
-        # One parameter's values would mostly be accepted for the next, and mean nothing there.
-        on_change(lambda: setattr(self.values, "value", ""), self.parameter)
-        on_change(self._on_factor, self.factor)
         on_change(self._suggest, self.source, self.path, self.column, self.sheet, self.template, self.expected)
         self._on_source()
-        self._on_factor()
 
     def refresh(self) -> None:
-        parameter, target = sweepable(self.parameter.value), self._lab.client.target
-        grid = (f"{number:g}" for number in parameter.grid if in_range(target, parameter.name, number))
-        self.values.placeholder = (
-            "not sent by this provider" if drop_reason(target, parameter.name) else ", ".join(grid)
-        )
+        self.swept.refresh()
+        self.by.refresh()
+        set_visible(self._samples, not self.tune.value)
+        for box in self._rounds:
+            set_visible(box, self.tune.value)
 
     def sweep(self) -> Call:
-        parameter = sweepable(self.parameter.value)
-        values = [read_stored(parameter, word) for word in split_values(parameter.name, self.values.value)]
-        keywords: dict[str, Any] = {"samples": read_count("samples", self.samples.value)}
-        if self.factor.value:
-            keywords["by"] = {self.factor.value: self._typed_levels()}
+        """A call of `sweep`, `compare` or `tune`."""
+        parameter, variants = self.swept.name, {self.by.name: self.by.typed()} if self.by.name else None
+        if not (parameter or variants):
+            raise InputError("Choose a parameter, or something under A curve for each.")
+        varied: list[Any] = [parameter, *filter(None, [self.swept.typed()])] if parameter else [variants]
+        keywords = self._aim() if self.tune.value else {"samples": read_count("samples", self.samples.value)}
+        keywords |= {"by": variants} if parameter and variants else {}
         keywords |= self.boxes.keywords() | ({"fresh": True} if self.fresh.value else {})
-        return Call(self._lab.sweep, self._prompts(), parameter.name, *([values] if values else []), **keywords)
+        method = self._lab.tune if self.tune.value else self._lab.sweep if parameter else self._lab.compare
+        return Call(method, self._prompts(), *varied, **keywords)
 
     def scorers(self, columns: Collection[str] = ()) -> dict[str, Call]:
         """By names that none of these columns has."""
         chosen = {"correct": Call(matches, self.match.value)} if self.match.value else {}
         chosen |= {"valid_json": Call(valid_json)} if self.valid_json.value else {}
-        return {free_score_name(name, columns): scorer for name, scorer in chosen.items()}
+        named = {free_score_name(name, columns): scorer for name, scorer in chosen.items()}
+        for name, counting, box in (("pass", pass_at, self.pass_at), ("vote", majority, self.majority)):
+            if box.value.strip():
+                if not chosen:
+                    raise InputError("Tries count right answers, so choose Match expected or Score valid JSON too.")
+                k = read_count("The number of tries", box.value)
+                named[free_score_name(f"{name}_{k}", columns)] = Call(counting, k, next(iter(named)))
+        return named | ({"semantic_diversity": Call(semantic_diversity)} if self.meaning.value else {})
 
     def checked_prompts(self) -> Any:
         """The prompts as they are now, once it is known that replies to them can be scored."""
@@ -124,13 +127,19 @@ class SweepForm:
             raise InputError("Match expected needs right answers. Name their column in the file, or match nothing.")
         if self.match.value:
             check_scorer(matches(self.match.value), prompts)
+        self.scorers()
         return prompts
 
     def code(self) -> str:
         """Python that does the same, given `lab`."""
-        scores = ", ".join(f"{name}={scorer!r}" for name, scorer in self.scorers(self._columns).items())
-        lines = f"lab.settings = {self._lab.settings.in_words()!r}\nrun = lab.{self.sweep()!r}"
-        lines += f".score({scores})" if scores else ""
+        scores = [f"{name}={scorer!r}" for name, scorer in self.scorers(self._columns).items()]
+        lines = f"lab.settings = {self._lab.settings.in_words()!r}\n"
+        if self.tune.value:
+            lines, scores = f"{lines}best = lab.{self.sweep()!r}\nrun = best.run", scores[1:]
+        else:
+            lines += f"run = lab.{self.sweep()!r}"
+        lines += f".score({', '.join(scores)})" if scores else ""
+        lines += ".read()" if self.read.value else ""
         names = [name for name in llmlab.__all__ if re.search(rf"(?<![\w.]){name}\(", lines)]
         return f"from llmlab import {', '.join(names)}\n{lines}"
 
@@ -161,16 +170,12 @@ class SweepForm:
         hint = f"The rule that fits these prompts' right answers is “{rule}”."
         self.suggestion.value = render("widgets/hint", text=hint) if rule else ""
 
-    def _typed_levels(self) -> list[Any]:
-        name, lines = self.factor.value, filter(str.strip, self.levels.value.splitlines())
-        if not (words := [word for line in lines for word in split_values(name, line)]):
-            raise InputError(f"Type the values of {name} under Its values.")
-        return words if name in _TEXTS else [read_stored(sweepable(name), word) for word in words]
-
-    def _on_factor(self) -> None:
-        name = self.factor.value
-        set_visible(self._levels, bool(name))
-        self.levels.value, self.levels.placeholder = "", _TEXTS.get(name, "such as 0.5, 0.9, off")
+    def _aim(self) -> dict[str, Any]:
+        if not (self.match.value or self.valid_json.value):
+            raise InputError("Tuning needs a score. Choose Match expected or Score valid JSON.")
+        name, scorer = next(iter(self.scorers(self._columns).items()))
+        margin = read_number("The margin", self.margin.value, float, "a number, such as 0.05")
+        return {"score": {name: scorer}, "margin": margin, "max_rows": read_count("Most rows", self.max_rows.value)}
 
     def _on_source(self) -> None:
         source = self.source.value

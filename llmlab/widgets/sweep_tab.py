@@ -1,5 +1,6 @@
-"""The Sweep tab: plan, estimate, run and reopen sweeps by mouse."""
+"""The Sweep tab: plan, estimate, run, tune and reopen sweeps by mouse."""
 
+import asyncio
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -7,19 +8,22 @@ from typing import TYPE_CHECKING, Any
 import ipywidgets as w
 import pandas as pd
 
+from llmlab.client.jobs import Job
 from llmlab.client.prices import FREE
 from llmlab.client.running import Work
 from llmlab.errors import LabError
 from llmlab.files.plain_columns import as_json, plain_rows
-from llmlab.protocol.notes import counted
+from llmlab.protocol.notes import counted, listed
+from llmlab.sweeps.tuning import Tuned
 from llmlab.views.html import render
 from llmlab.widgets.activity import Activity
+from llmlab.widgets.calls import Call
 from llmlab.widgets.parts import button, field, group, on_change, row, set_visible, styled
-from llmlab.widgets.run_view import RunView
+from llmlab.widgets.refill import held_settings, mismatches, other_model, refill
+from llmlab.widgets.run_view import BEST, RunView
 from llmlab.widgets.sweep_form import SweepForm
 
 if TYPE_CHECKING:
-    from llmlab.client.jobs import Job
     from llmlab.lab import Lab
     from llmlab.sweeps.estimate import Estimate
     from llmlab.sweeps.run import Run
@@ -41,11 +45,12 @@ class SweepTab:
         self._unscored: Run | None = None
         self._offer: _Offer | None = None
         self.form = form = SweepForm(lab)
-        self.view = RunView(lab.settings)
+        self.view = RunView(lab)
         self.run_button = button("Run sweep", self._run, primary=True)
         self.estimate_button = button("Estimate", self._estimate, tooltip="Count requests, tokens and cost.")
         self.open_button = button("Open…", self._list_runs, tooltip="Reopen a sweep from the store.")
         self.confirm_button = button("Send", self._confirm, primary=True)
+        self.settings_button = button("Use its settings", self._use_settings)
         self.stored = w.Dropdown()
         self.activity = Activity(self.run_button, self.estimate_button, self.open_button, self.stored, *form.scoring)
         self.code = styled(w.HTML(), "request")
@@ -55,10 +60,11 @@ class SweepTab:
         self.beside = [
             form.what,
             group("What to vary", *form.vary),
-            group("", buttons, self._stored_field, self.activity, row(self.confirm_button)),
+            group("", buttons, self._stored_field, self.activity, row(self.confirm_button, self.settings_button)),
         ]
         self.below = [group("The same in code", self.code), self.view]
         self._withdraw()
+        set_visible(self.settings_button, False)
         on_change(self.refresh, *form.controls)
         on_change(self._rescore, *form.scoring)
         on_change(self._open, self.stored)
@@ -77,6 +83,7 @@ class SweepTab:
     def refresh(self) -> None:
         self._withdraw()
         self.form.refresh()
+        self.run_button.description = "Tune" if self.form.tune.value else "Run sweep"
         try:
             self.code.value = render("widgets/code", code=self.form.code())
         except LabError as error:
@@ -92,8 +99,9 @@ class SweepTab:
     def _start(self, prompts: Any, **more: Any) -> "Job[Any]":
         self._require_model()
         call = self.form.sweep()
-        _, parameter, *values = call.arguments
-        return self._lab.start_sweep(prompts, parameter, values[0] if values else None, **call.keywords, **more)
+        starter = getattr(self._lab, f"start_{call.function.__name__}")
+        job: Job[Any] = Call(starter, prompts, *call.arguments[1:], **call.keywords).make(**more)
+        return job
 
     def _estimate(self, first: str = "") -> None:
         plan: tuple[object, ...] = ()
@@ -110,7 +118,8 @@ class SweepTab:
             if self._may_charge():
                 self.activity.messages.say("Nothing has been spent.")
                 self._offer = _Offer(plan, estimate)
-                self.confirm_button.description = f"Send {counted(estimate.requests, 'request')}"
+                at_most = "up to " if self.form.tune.value else ""
+                self.confirm_button.description = f"Send {at_most}{counted(estimate.requests, 'request')}"
                 set_visible(self.confirm_button, True)
 
         self._withdraw()
@@ -137,7 +146,7 @@ class SweepTab:
         set_visible(self.confirm_button, False)
         return offer
 
-    def _draw(self, begin: "Callable[[], Job[Run]]") -> None:
+    def _draw(self, begin: Callable[[], Job[Any]]) -> None:
         earlier = self._lab.last_run
 
         def keep_rows() -> None:
@@ -146,21 +155,41 @@ class SweepTab:
                 self.activity.messages.say(f"{len(run):,} of {run.info.planned:,} rows are finished and kept.")
                 self._show(run)
 
-        self.activity.start(begin, self._show, broken_off=keep_rows)
+        def show(result: "Run | Tuned") -> None:
+            if not isinstance(result, Tuned):
+                self._show(result)
+            elif unscored := self._lab.last_run:
+                self.activity.messages.say(f"{result.headline}.")
+                self._show(unscored)
+                self.view.page.value = BEST
+
+        self.activity.start(begin, show, broken_off=keep_rows)
 
     def _show(self, run: "Run") -> None:
         self._unscored = run
-        # Each by itself, so that one that can't apply hides neither the rows nor the other score.
-        for name, scorer in self.form.scorers(run.frame.columns).items():
-            with self.activity.messages.catching():
-                run = run.score(**{name: scorer.make()})
-        self.view.show(run)
+        set_visible(self.settings_button, False)
+        self.view.show(self._scored(run))
+
+    def _scored(self, run: "Run") -> "Run":
+        """Each score by itself, so that one that can't apply hides neither the rows nor the others."""
+        catching = self.activity.messages.catching
+        with catching():
+            for name, scorer in self.form.scorers(run.frame.columns).items():
+                with catching():
+                    run = run.score(**{name: scorer.make()})
+        with catching():
+            run = run.read() if self.form.read.value else run
+        return run
 
     def _rescore(self) -> None:
-        if self._unscored is not None:
-            self.activity.messages.clear()
-            with self.activity.messages.catching():
-                self._show(self._unscored)
+        if (run := self._unscored) is None:
+            return
+        if self.form.meaning.value or self.form.read.value:  # a model has to read every reply
+            self.activity.start(lambda: Job(lambda _: asyncio.to_thread(self._scored, run)), self.view.show)
+            return
+        self.activity.messages.clear()
+        with self.activity.messages.catching():
+            self._show(run)
 
     def _list_runs(self) -> None:
         self.activity.messages.clear()
@@ -175,7 +204,30 @@ class SweepTab:
         if self.stored.value:
             set_visible(self._stored_field, False)
             with self.activity.messages.catching():
-                self._show(self._lab.open_run(self.stored.value))
+                run = self._lab.open_run(self.stored.value)
+                unheld = refill(self.form, run)
+                self._show(run)
+                self._tell_apart(run, unheld)
+
+    def _tell_apart(self, run: "Run", unheld: list[str]) -> None:
+        """Say why running the form again would not go on with this run, if that is so."""
+        say = self.activity.messages.say
+        if unheld:
+            say(f"The form can't hold this run's {listed(unheld)}. To go on with it, run its code again.")
+        if models := other_model(run, self._lab):
+            say(f"This run is of {models}, and the panel is on {self._lab.name}.")
+        if names := list(mismatches(run, self._lab)):
+            say(f"This run had another {listed(names)} than the panel has now.")
+            set_visible(self.settings_button, True)
+
+    def _use_settings(self) -> None:
+        if (run := self._unscored) is not None:
+            with self.activity.messages.catching():
+                names, held = list(mismatches(run, self._lab)), held_settings(run).in_words()
+                for name in names:
+                    setattr(self._lab.settings, name, getattr(held, name))
+                self.activity.messages.say(f"Now {listed(names) or 'everything'} is as it was in this run.")
+        set_visible(self.settings_button, False)
 
 
 def _described(run: Mapping[Any, Any]) -> str:
