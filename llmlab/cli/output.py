@@ -30,7 +30,7 @@ FIXES = {
     "unfinished": "Run it again, or with fewer --samples.",
     "one sample": "Raise --samples.",
     "several labels": "--match label fails them.",
-    "coherence unchecked": "--read has the embedded model read them.",
+    "coherence unknown": "--read has the embedded model read them.",
     "stopping": "Press Ctrl-C again to stop at once.",
     "stored": "--fresh asks again.",
 }

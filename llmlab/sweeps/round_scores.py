@@ -7,7 +7,8 @@ from typing import Any
 
 import pandas as pd
 
-from llmlab.analysis.scoring import apply_scorers, check_scorer, free_score_name
+from llmlab.analysis.scoring import Metric, Scorer, apply_scorers, check_scorer, free_score_name
+from llmlab.analysis.scoring.functions import Function
 from llmlab.analysis.scoring.matching import Matches
 from llmlab.client.client import ready_together
 from llmlab.errors import InputError
@@ -28,8 +29,10 @@ class RoundScores:
             self.name, self.scorer = free_score_name(getattr(score, "name", "") or "score", prompts.columns), score
         if isinstance(self.scorer, str | Mapping | None) or not isinstance(self.name, str):
             raise InputError(f'score can\'t be {score!r:.60}. Give a scorer, such as matches("number"). {FIT_SCORES}')
+        if free_score_name(self.name, prompts.columns) != self.name:
+            raise InputError(f"A score can't be called {self.name!r}: a column or a metric has that name.")
         check_scorer(self.scorer, prompts)
-        if getattr(self.scorer, "level", "row") != "row" or getattr(self.scorer, "makes_pairs", False):
+        if not _may_fit(self.scorer):
             raise InputError(f"Can't tune by {self.scorer}. {FIT_SCORES}")
         self._records: dict[RowKey, Record] = {}
         self._columns = pd.DataFrame()
@@ -72,6 +75,13 @@ class RoundScores:
         """The frame must have the rows that were last scored."""
         scored = frame.assign(**{str(name): column.array for name, column in self._columns.items()})
         return scored, replace(info, scorings=self._scorings, notes=[*info.notes, *self._notes.values()])
+
+
+def _may_fit(scorer: object) -> bool:
+    """Whether a function with no bounds gives True or False is known only from its first scores."""
+    if isinstance(scorer, Function | Metric):
+        return getattr(scorer, "level", "row") == "row" and (scorer.low is None) == (scorer.high is None)
+    return not isinstance(scorer, Scorer) or scorer.reads_answers  # the others score sets of replies
 
 
 def _of_round(note: Note) -> Note:

@@ -72,7 +72,7 @@ class Tuner:
         )
         if not sum(first) <= tuning.max_rows <= MAX_ROWS:
             raise InputError(
-                f"max_rows can't be {max_rows}: the first round has {sum(first):,} rows, and a run may have {MAX_ROWS:,}."
+                f"max_rows can't be {max_rows}: the first round has {sum(first):,} rows, and the most is {MAX_ROWS:,}."
             )
         _check_margin(tuning.margin, scores.declared_width)
         self._design = replace(design, counts=first, tuning=tuning)

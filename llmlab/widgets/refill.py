@@ -5,10 +5,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from llmlab.files.prompt_files import prompt_set, prompt_set_files
-from llmlab.protocol import ConditionInfo, RunInfo
+from llmlab.protocol import RunInfo
 from llmlab.protocol.notes import listed
+from llmlab.protocol.rows import free_name
 from llmlab.settings import OFF, Settings, normalize
-from llmlab.settings.catalogue import LISTINGS, sweepables
+from llmlab.settings.catalogue import LISTINGS
 from llmlab.settings.extra import NOT_SENT
 from llmlab.sweeps.display.provenance import differing
 from llmlab.widgets.sweep_form import FILE, TYPED, SweepForm
@@ -17,13 +18,16 @@ if TYPE_CHECKING:
     from llmlab.lab import Lab
     from llmlab.sweeps.run import Run
 
-_FACTORS = {"system prompt": "system", "template": "template", "model": "model"}
+# For each trait that is text: the form's name for it, and a condition's.
+_TEXTS = {"system prompt": ("system", "system"), "template": ("template", "template"), "model": ("model", "model_name")}
 
 
 def refill(form: SweepForm, run: "Run") -> list[str]:
     """Gives the parts of the run that the form can't hold."""
     info, first = run.info, run.info.conditions[0]
-    form.swept.fill(info.parameter or "", list(dict.fromkeys(_typed(one) for one in info.conditions)))
+    form.swept.fill(
+        info.parameter or "", list(dict.fromkeys(_as_typed(str(one.label), one.parameter) for one in info.conditions))
+    )
     form.fresh.value, form.tune.value = False, info.tuning is not None
     if info.tuning:
         form.margin.value, form.max_rows.value = f"{info.tuning.margin:g}", str(info.tuning.max_rows)
@@ -57,37 +61,37 @@ def other_model(run: "Run", lab: "Lab") -> str:
     return "" if is_same else listed(run.info.models)
 
 
-def _typed(condition: ConditionInfo) -> str:
-    label = str(condition.label)
-    if condition.parameter in LISTINGS and label != OFF:
+def _as_typed(label: str, name: str | None = None) -> str:
+    if name in LISTINGS and label != OFF:
         return f"[{label}]"
     return "default" if label.startswith("default (") else "null" if label == NOT_SENT else label
 
 
 def _fill_variants(form: SweepForm, info: RunInfo) -> bool:
     form.by.fill("", [])
+    if info.factor:
+        form.by.fill(info.factor, [_as_typed(variant.partition("=")[2]) for variant in info.variants])
+        return True
     firsts = [next(one for one in info.conditions if one.variant == variant) for variant in info.variants]
     names = [name for name in differing(info) if name != "sampler order"]
-    if len(names) != 1 or not firsts:
+    if len(names) != 1 or names[0] not in _TEXTS:
         return not firsts
-    if (name := names[0]) in sweepables():
-        levels = [str(one.sent.get(name, OFF)) for one in firsts]
-    else:
-        texts = {"system prompt": "system", "template": "template", "model": "model_name"}
-        levels = [getattr(one, texts[name]) or "" for one in firsts] if name in texts else [""]
-    if not all(level and "\n" not in level for level in levels):
-        return False
-    form.by.fill(_FACTORS.get(name, name), levels)
-    return True
+    factor, attribute = _TEXTS[names[0]]
+    levels = [getattr(one, attribute) for one in firsts]
+    if fits := all(level and "\n" not in level for level in levels):
+        form.by.fill(factor, levels)
+    return fits
 
 
 def _fill_prompts(form: SweepForm, run: "Run") -> bool:
     source, frame = run.info.source, run.frame
     kinds = set(frame["prompt_kind"])
     if "file" not in source:
-        if frame["prompt"].nunique() != 1 or run.info.conditions[0].planned > run.info.samples or "messages" in kinds:
+        typed = frame.get(free_name("prompt", ()), frame["prompt"])  # as it was before any template
+        is_one = typed.nunique() == 1 and run.info.conditions[0].planned <= run.info.samples
+        if not is_one or "messages" in kinds or (run.info.conditions[0].template and form.by.name != "template"):
             return False
-        form.source.value, form.boxes.text.value = TYPED, frame["prompt"].iloc[0]
+        form.source.value, form.boxes.text.value = TYPED, typed.iloc[0]
         form.boxes.raw.value = "raw" in kinds
         return True
     for name, path in prompt_set_files().items():

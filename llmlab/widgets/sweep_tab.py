@@ -177,8 +177,9 @@ class SweepTab:
             for name, scorer in self.form.scorers(run.frame.columns).items():
                 with catching():
                     run = run.score(**{name: scorer.make()})
-        with catching():
-            run = run.read() if self.form.read.value else run
+        if self.form.read.value:
+            with catching():
+                return run.read()
         return run
 
     def _rescore(self) -> None:

@@ -5,22 +5,7 @@ import pytest
 
 from llmlab import Run
 from llmlab.cli import main
-
-
-@pytest.fixture
-def llmlab(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*words, status=0):
-        assert main(words) == status
-        return capsys.readouterr()
-
-    return run
-
-
-@pytest.fixture
-def server(stub):
-    return "--model", "http/m", "--base-url", stub.url
+from llmlab.sampling.own import OWN
 
 
 def test_a_real_sweep_gives_a_table_a_plot_and_the_rows(llmlab, tmp_path):
@@ -144,3 +129,52 @@ def test_the_rule_is_suggested_and_checked_before_any_request(stub, tmp_path, ca
     assert "0.50 (0.27 to 0.73)" in capsys.readouterr().out
     assert main([*command, "--over", "samples"]) == 0
     assert "0.50 (0.42 to 0.58)" in capsys.readouterr().out  # 0 of 20 leaves a rate of up to 0.17 open
+
+
+def test_a_typed_line_break_stops_the_reply(llmlab, server, stub):
+    llmlab("ask", "a", "--stop", "\\n", "--stop", '"a,b", "\\t"', "--stop", '"', *server)
+    assert stub.bodies[0]["stop"] == ["\n", "a,b", "\t", '"']
+
+
+def test_any_field_is_swept_varied_and_held(llmlab, server, stub, tmp_path, rows_only):
+    fields = "--param", "extra:x-effort", "--values", "low,2,null", "--by", "extra:a.b=true", "--set", "extra:a.c=[1]"
+    printed = llmlab("sweep", "a", *fields, "--samples", "1", *server).out
+    assert sorted(str(body.get("x-effort")) for body in stub.bodies) == ["2", "None", "low"]
+    assert all(body["a"] == {"b": True, "c": [1]} for body in stub.bodies)
+    assert all(text in printed for text in Run.load(tmp_path / "llmlab-out/x_effort-1/rows.jsonl").frame["text"])
+
+
+def test_own_stages_new_samplers_and_a_bias_reach_the_embedded_model(llmlab, tmp_path, rows_only):
+    source = "from llmlab import stage\n@stage(grid=[0, 1])\ndef worst(scores, value, history):\n"
+    (tmp_path / "mine.py").write_text(f"{source}    return -scores if value else scores\n", encoding="utf-8")
+    call = "The capital of France is", "--raw", "--max-tokens", "1", "--temperature", "0.01", "--stages", "mine.py"
+    try:
+        llmlab("sweep", *call, "--param", "worst", "--samples", "1", "--dry-multiplier", "0.5")
+        assert [text == " Paris" for text in Run.load("llmlab-out/worst-1/rows.jsonl").frame["text"]] == [True, False]
+        biases = "--param", "logit-bias", "--values", 'off, {" Rome": 100}'
+        llmlab("sweep", *call, "--set", "worst=0", *biases, "--samples", "1")
+        assert list(Run.load("llmlab-out/logit_bias-1/rows.jsonl").frame["text"]) == [" Paris", " Rome"]
+        assert "Did you mean 'worst'" in llmlab("ask", *call, "--set", "wurst=1", status=1).err
+    finally:
+        OWN.pop("worst", None)
+
+
+def test_tune_prints_its_pick_and_has_a_status_for_no_verdict(llmlab, server, stub, tmp_path, rows_only):
+    stub.reply = lambda body: "yes" if body["temperature"] == 1 and body["seed"] % 4 else "no"
+    (tmp_path / "p.csv").write_text("prompt,expected\na,yes\nb,yes\n", encoding="utf-8")
+    command = "tune", "--prompts", "p.csv", *server
+    assert "needs a score" in llmlab(*command, status=1).err
+    command += "--match", "exact"
+    assert "10,000 requests" in llmlab(*command, "--dry-run").out
+    assert "Use temperature = 1: it is within 0.1" in llmlab(*command, "--values", "0.5,1", "--margin", "0.1").out
+    assert len(Run.load(tmp_path / "llmlab-out" / "temperature-1" / "rows.jsonl")) == len(stub.bodies)
+    assert "row limit" in llmlab(*command, "--by", "temperature=0.2,0.5", "--max-rows", "50", status=4).out
+
+
+def test_tries_and_failures_are_printed(llmlab, server, stub, tmp_path, rows_only):
+    stub.reply = lambda body: "4"
+    (tmp_path / "p.csv").write_text("id,prompt,expected\neasy,2+2,4\nhard,2+3,5\n", encoding="utf-8")
+    command = "sweep", "--prompts", "p.csv", "--values", "1", "--match", "number", "--samples", "2", *server
+    assert "needs --samples 3" in llmlab(*command, "--pass-at", "3", status=1).err and not stub.bodies
+    printed = llmlab(*command, "--pass-at", "2", "--majority", "2").out
+    assert all(part in printed for part in ("correct_pass@2", "correct_vote@2", "hard (2 of 2)"))

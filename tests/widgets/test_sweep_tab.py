@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 from pandas.testing import assert_frame_equal
 
-from llmlab import Lab, Run, Settings, exact, prompt_set
+from llmlab import Lab, Price, Run, Settings, exact, prompt_set, stage
+from llmlab.sampling.own import OWN
 from tests.widgets.driving import AWKWARD, panel_for, press, text_of, until
 
 
@@ -31,6 +32,8 @@ def fill(tab, page="Outputs", **values):
         {"factor": "system", "levels": "Be brief, please.\nBe kind."},
         {"source": "facts", "match": "contains", "samples": "1"},
         {"source": "from a file", "path": "it's.csv", "template": "Add {Body}", "match": "number"},
+        {"source": "facts", "match": "contains", "valid_json": True, "tune": True, "max_rows": "48"},
+        {"parameter": "", "factor": "top_p", "levels": "0.5, 1", "valid_json": True, "pass_at": "2"},
     ],
 )
 def test_the_code_shown_does_what_the_button_does(stub, form):
@@ -44,7 +47,7 @@ def test_the_code_shown_does_what_the_button_does(stub, form):
     assert by_mouse and sorted(map(json.dumps, stub.bodies)) == by_mouse
     same = ["prompt", "label", "seed", "text", *tab.run.info.scores]
     assert_frame_equal(names["run"].frame[same], tab.run.frame[same])
-    assert len(tab.run.info.scores) == len({"match", "valid_json"} & set(form))
+    assert len(tab.run.info.scores) == len({"match", "valid_json", "pass_at"} & set(form))
 
 
 def test_typed_values_are_sent_as_written(stub):
@@ -285,3 +288,109 @@ def test_a_second_factor_gives_a_heat_map_and_its_winner_sets_both_parameters(st
     tab.view.page.value, tab.view.metric.value = "Best value", "length"
     tab.view.apply_button.click()
     assert (panel.lab.settings.temperature, panel.lab.settings.top_p) == (1, 0.9)
+
+
+def paid_panel(stub, **options):
+    return Lab("vllm/m", base_url=stub.url, store=False, prices=Price(1, 1), **options).panel()
+
+
+def test_a_paid_tune_sends_only_what_was_confirmed(stub):
+    stub.reply = lambda body: "Paris"
+    tab = fill(paid_panel(stub).sweep, source="facts", tune=True, max_rows="100")
+    assert "needs a score" in press(tab.run_button, tab)
+    tab.form.match.value = "contains"
+    assert "Nothing has been spent" in press(tab.run_button, tab)
+    assert (tab.confirm_button.description, stub.bodies) == ("Send up to 100 requests", [])
+    tab.form.margin.value = "0.01"
+    tab.confirm_button.click()
+    assert (tab.activity.busy, stub.bodies) == (False, [])
+    press(tab.run_button, tab)
+    assert "stopped at the row limit" in press(tab.confirm_button, tab)
+    assert len(stub.bodies) == len(tab.run) == 96
+    assert "More samples" in text_of(tab.view.advice)
+
+
+def test_the_everyday_parameters_and_own_stages_come_before_the_rest(stub):
+    @stage(grid=[0, 1])
+    def mine(scores, value, history):
+        return scores
+
+    try:
+        own, other = (
+            [name for _, name in panel.sweep.form.parameter.options]
+            for panel in (Lab(stages=[mine], store=False).panel(), panel_for(stub))
+        )
+    finally:
+        OWN.pop("mine")
+    assert own.index("min_p") < own.index("mine") < own.index("max_tokens") < own.index("typical_p")
+    assert [name for name in own if name not in other] == ["mine"]
+
+
+def test_a_word_and_a_bias_can_win(stub):
+    stub.reply = lambda body: "{}" if body.get("effort") == "high" or "logit_bias" in body else "no"
+    panel = panel_for(stub)
+    tab = fill(panel.sweep, "Best value", valid_json=True)
+    for name, values, said in (
+        ("effort", ["low", "high"], "Give it high in code"),
+        ("logit_bias", ["off", "[[7, -5]]"], "logit_bias is now"),
+    ):
+        tab.form.swept.fill(name, values)
+        assert press(tab.run_button, tab) and tab.run.info.parameter == name, text_of(tab.activity.messages)
+        tab.view.apply_button.click()
+        assert said in text_of(tab.view.messages)
+    assert panel.lab.settings.logit_bias == [[7, -5]]
+
+
+def test_failures_show_the_expected_answer_and_the_reply(stub):
+    stub.reply = lambda body: f"Paris {AWKWARD}"
+    tab = fill(panel_for(stub).sweep, "Failures", source="facts", samples="1")
+    press(tab.run_button, tab)
+    assert "Choose Match expected" in text_of(tab.view.messages)
+    tab.form.match.value = "contains"
+    assert all(part in text_of(tab.view.failures) for part in ("23 of 24 prompts", "Tokyo", "<b>bold</b>"))
+
+
+def test_a_report_is_not_ranked_by_what_was_last_looked_at(stub):
+    tab = fill(panel_for(stub).sweep, "Best value")
+    press(tab.run_button, tab)
+    tab.view.metric.value = "latency"
+    tab.view.report_button.click()
+    assert "The run has no score" in Path("report.html").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("typed", ["0,7 1,2", "0,7, 1,2", "0,7; 1"])
+def test_decimal_commas_are_refused(stub, typed):
+    tab = fill(panel_for(stub).sweep, values=typed)
+    assert "decimal commas" in press(tab.run_button, tab)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        {"text": "Once upon", "raw": True, "factor": "top_p", "levels": "0.5, off", "samples": "3"},
+        {"system": "Be brief.", "factor": "template", "levels": "A: {prompt}\nB: {prompt}", "values": "default, 1"},
+        {"source": "from a file", "path": "it's.csv", "template": "Add {Body}"},
+        {"source": "openings", "samples": "1"},
+        {"source": "facts", "tune": True, "max_rows": "50", "margin": "0.2", "match": "contains"},
+    ],
+)
+def test_an_opened_run_fills_the_form_so_that_running_it_goes_on_with_it(stub, form):
+    first = fill(panel_for(stub, store="runs.db", max_tokens=7, seed=3).sweep, **form)
+    press(first.run_button, first)
+    tab = fill(panel_for(stub, store="runs.db").sweep, values="2", match=form.get("match", ""))
+    tab.open_button.click()
+    tab.stored.value = 1
+    assert text_of(tab.activity.messages).strip() == "This run had another max_tokens and seed than the panel has now."
+    tab.settings_button.click()
+    press(tab.run_button, tab)
+    assert len(tab.run) == len(first.run) and tab.run.frame["cached"].all()
+
+
+def test_another_models_run_is_said_to_be_so(stub):
+    Lab("vllm/other", base_url=stub.url, store="runs.db").sweep(["a", "b"], "temperature", [0.5, 1], samples=2)
+    tab = fill(panel_for(stub, store="runs.db").sweep, "Best value")
+    tab.open_button.click()
+    tab.stored.value = 1
+    assert "can't hold this run's prompts" in text_of(tab.activity.messages)
+    tab.view.apply_button.click()
+    assert "was of vllm/other" in text_of(tab.view.messages)
