@@ -6,6 +6,9 @@ unfavourable, and the chance that the wealth ever grows c-fold is at most 1/c (V
 
 A pick is bad only if such a test was won against the truly best condition. So the error rate is shared among the
 others, and neither the choice of the leader nor the choice of whom to draw next costs any of it.
+
+The inequality holds as it stands after each whole pass through the prompts, and for prompts that are independent
+draws from a task. Part of a pass is a sample without replacement, which varies less; a simulation covers that.
 """
 
 import math
@@ -35,10 +38,12 @@ class Race:
     undrawn: Ints  # for each condition, the rows that a round was broken off without
 
     def duel(self, rival: int, leader: int) -> "Duel":
-        both = self.drawn[rival] & self.drawn[leader]
+        both, is_exact = self.drawn[rival] & self.drawn[leader], bool(self.certain[[rival, leader]].all())
+        if is_exact:  # one pair for each prompt, however many samples other conditions have
+            both &= np.isin(np.arange(len(both)), np.unique(self.prompt, return_index=True)[1])
         lacking = np.full(self.undrawn[[rival, leader]].max(), np.nan)
         theirs, ours = (np.append(self.scores[side, both], lacking) for side in (rival, leader))
-        return Duel(theirs, ours, self.prompt[both], self, bool(self.certain[rival] and self.certain[leader]))
+        return Duel(theirs, ours, self.prompt[both], self, is_exact)
 
     def duels(self, leader: int) -> dict[int, "Duel"]:
         return {rival: self.duel(rival, leader) for rival in range(len(self.scores)) if rival != leader}
@@ -63,11 +68,11 @@ class Duel:
     @cached_property
     def high(self) -> float:
         """The most that the rival can be ahead by, on these prompts."""
-        return self._bound(_at_best(self.theirs, self.ours), self.is_exact)
+        return self._highest(_at_best(self.theirs, self.ours))
 
     @cached_property
     def low(self) -> float:
-        return -self._bound(_at_best(self.ours, self.theirs), self.is_exact)
+        return -self._highest(_at_best(self.ours, self.theirs))
 
     @cached_property
     def high_on_task(self) -> float:
@@ -101,9 +106,10 @@ class Duel:
     def _evidence(self, mean: float) -> float:
         return _log_wealth(*np.unique(_at_best(self.theirs, self.ours), return_counts=True), mean, self.race.margin)
 
-    def _bound(self, gaps: Floats, is_exact: bool = False) -> float:
-        if is_exact and len(gaps):
-            return round(float(gaps.mean()), 12)
+    def _highest(self, gaps: Floats) -> float:
+        return round(float(gaps.mean()), 12) if self.is_exact else self._bound(gaps)
+
+    def _bound(self, gaps: Floats) -> float:
         return upper_bound(gaps, ALPHA / (len(self.race.scores) - 1), self.race.margin)
 
 

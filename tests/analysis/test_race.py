@@ -57,6 +57,13 @@ def test_a_row_with_no_score_counts_against_the_leader():
     assert duel(np.zeros(400), ours).is_settled
 
 
+def test_two_certain_conditions_weigh_their_prompts_alike_though_a_third_has_more_samples_of_some():
+    prompt = np.array([0, 0, 1, 2])
+    scores = np.array([[1, 1, 0, 0], [0, 0, 1, 1], [0, 0, 0, 0]], float)
+    found = Race(scores, scores >= 0, prompt, 0.05, np.array([True, True, False]), np.zeros(3, int)).duel(0, 1)
+    assert found.low == found.high == pytest.approx(-1 / 3)
+
+
 @given(st.integers(1, 200))
 def test_rounds_grow_and_go_through_a_few_prompts_whole(prompts):
     counts = list(itertools.accumulate(range(40), lambda count, _: next_count(count, prompts), initial=0))

@@ -328,7 +328,7 @@ def test_the_everyday_parameters_and_own_stages_come_before_the_rest(stub):
 
 def test_a_word_and_a_bias_can_win(stub):
     stub.reply = lambda body: "{}" if body.get("effort") == "high" or "logit_bias" in body else "no"
-    panel = panel_for(stub)
+    panel = panel_for(stub, "llamacpp")
     tab = fill(panel.sweep, "Best value", valid_json=True)
     for name, values, said in (
         ("effort", ["low", "high"], "Give it high in code"),

@@ -16,7 +16,8 @@ def tuned_advice(selection: Selection, metric: Measure, samples: Samples) -> tup
     info, duels = samples.info, selection.duels.values()
     assert info.tuning
     tuning, title = info.tuning, info.conditions[selection.winner].title
-    prompts = "this prompt" if samples.prompts == 1 else "these prompts"
+    given = samples.prompts + (0 if info.queries else tuning.untried)
+    prompts = "this prompt" if given == 1 else f"these {given:,} prompts"
     looks = f"with 95% confidence over all {counted(tuning.rounds, 'round')}"
     if all(duel.is_settled for duel in duels):
         headline = f"Use {title}: it is within {tuning.margin:g} of the best"
