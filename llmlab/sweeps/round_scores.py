@@ -7,9 +7,10 @@ from typing import Any
 
 import pandas as pd
 
-from llmlab.analysis.scoring import Metric, Scorer, apply_scorers, check_scorer, free_score_name
+from llmlab.analysis.scoring import Scorer, apply_scorers, check_scorer, free_score_name
 from llmlab.analysis.scoring.functions import Function
 from llmlab.analysis.scoring.matching import Matches
+from llmlab.analysis.scoring.metric import Metric
 from llmlab.client.client import ready_together
 from llmlab.errors import InputError
 from llmlab.protocol import Emit, Note, Record, RowKey, RunInfo, ScoreInfo
