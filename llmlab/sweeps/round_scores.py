@@ -10,11 +10,11 @@ import pandas as pd
 from llmlab.analysis.scoring import Scorer, apply_scorers, check_scorer, free_score_name
 from llmlab.analysis.scoring.functions import Function
 from llmlab.analysis.scoring.matching import Matches
-from llmlab.analysis.scoring.metric import Metric
 from llmlab.client.client import ready_together
 from llmlab.errors import InputError
 from llmlab.protocol import Emit, Note, Record, RowKey, RunInfo, ScoreInfo
 from llmlab.sweeps.judge import Judge
+from llmlab.sweeps.metric import Metric
 from llmlab.sweeps.runner import Runner
 
 FIT_SCORES = "tune takes a score of single replies that is True or False, or has both bounds, as bounded() gives it."
