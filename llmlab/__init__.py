@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from llmlab.analysis.scoring import Metric, Scorer, bounded, matches, valid_json, valid_tool_call
+    from llmlab.analysis.scoring import Metric, Scorer, bounded, majority, matches, pass_at, valid_json, valid_tool_call
     from llmlab.chat.chat import Chat
     from llmlab.chat.reply import Reply
     from llmlab.client.budget import Budget
@@ -38,11 +38,21 @@ if TYPE_CHECKING:
     from llmlab.sweeps.comparison import compare
     from llmlab.sweeps.estimate import Estimate
     from llmlab.sweeps.judge import judge
+    from llmlab.sweeps.meaning import semantic_diversity
     from llmlab.sweeps.run import Run
 
 # Each name loads its module on first use, so that `import llmlab` and `llmlab --help` are instant.
 _MODULES = {
-    "analysis.scoring": ("Metric", "Scorer", "bounded", "matches", "valid_json", "valid_tool_call"),
+    "analysis.scoring": (
+        "Metric",
+        "Scorer",
+        "bounded",
+        "majority",
+        "matches",
+        "pass_at",
+        "valid_json",
+        "valid_tool_call",
+    ),
     "chat.chat": ("Chat",),
     "chat.reply": ("Reply",),
     "client.budget": ("Budget",),
@@ -70,6 +80,7 @@ _MODULES = {
     "sweeps.comparison": ("compare",),
     "sweeps.estimate": ("Estimate",),
     "sweeps.judge": ("judge",),
+    "sweeps.meaning": ("semantic_diversity",),
     "sweeps.run": ("Run",),
 }
 
@@ -77,8 +88,8 @@ __all__ = [
     "DEFAULT", "OFF", "Best", "Budget", "BudgetExceeded", "Chat", "ContextExceeded", "Estimate", "InputError", "Job",
     "Lab", "LabError", "Metric", "ModelError", "Note", "Price", "Profile", "ProviderUnusable", "RateLimited", "Reply",
     "RequestFailed", "Run", "Scorer", "Settings", "StoreError", "SweepRefused", "TransientFailure", "bounded",
-    "compare", "exact", "judge", "matches", "normalize", "prompt_set", "raw", "read_prompts", "valid_json",
-    "valid_tool_call",
+    "compare", "exact", "judge", "majority", "matches", "normalize", "pass_at", "prompt_set", "raw", "read_prompts",
+    "semantic_diversity", "valid_json", "valid_tool_call",
 ]  # fmt: skip
 
 

@@ -11,6 +11,7 @@ from llmlab.analysis.intervals import ALPHA, Means, Scale, adjusted, combined, p
 from llmlab.analysis.measure import Measure
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.summary import draws_of, exempt, means_of, require
+from llmlab.analysis.tries import planned_per_prompt
 from llmlab.analysis.words import Flags, Floats, Ints
 from llmlab.errors import InputError
 
@@ -81,6 +82,8 @@ def _paired_rows(samples: Samples, metric: Measure, scale: Scale, sides: Ints) -
     ours, theirs = (values[left], values[right]) if complete else (metric.of(first), metric.of(second))
     means = means_of(first, metric, ours), means_of(second, metric, theirs)
     found = paired(ours - theirs, pair, first.prompt, wanted, *means, scale, draws_of(samples, metric))
+    if metric.tries and metric.of_prompt:
+        found = metric.tries.gaps(found, first, ours - theirs, means, planned_per_prompt(samples)[sides].min(axis=1))
     alike = np.bincount(pair, (samples.reply[left] == samples.reply[right]) & np.isclose(ours, theirs), len(sides))
     return found, mixed, alike / np.maximum(wanted, 1)
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from llmlab.analysis.intervals import AMOUNT, Means, Scale
 from llmlab.analysis.samples import Samples
+from llmlab.analysis.tries import Tries
 from llmlab.analysis.words import Floats, Ints
 
 
@@ -31,6 +32,8 @@ class Measure:
     scale: Scale | None = AMOUNT  # None where it depends on the number of samples, and so has no interval
     ceiling: Callable[[Samples], Floats] | None = None  # the most that each row could have been, or NaN
     of_prompt: bool = False  # the rows of one prompt and condition share one number
+    tries: Tries | None = None  # that number is what k of them achieve
+    fooled: bool = False  # nonsense or a loop does well on it
     needs_text: bool = False  # an empty reply has no figure, and is not missing one
     in_logs: bool = False  # `compute` gives its logarithm, so values are compared by their ratio
     log_axis: bool = False

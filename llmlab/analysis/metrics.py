@@ -5,14 +5,15 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from llmlab.analysis import variety
+from llmlab.analysis import coherence, variety
 from llmlab.analysis.intervals import RATE, SHARE, Scale, combined
 from llmlab.analysis.measure import Measure, column
 from llmlab.analysis.samples import Samples
-from llmlab.analysis.words import Floats
+from llmlab.analysis.words import Flags, Floats
 from llmlab.protocol.completion import PLACEHOLDER_LOGPROB
 
 _DEAREST_OUTPUT = 8  # times the price of a prompt token
+_MOSTLY_LOOP = 0.25  # of a reply's word triples
 _NO_USAGE = "the provider reported no token counts"
 _NOT_INSPECTED = "it has to be computed first, with run.inspect() on the embedded model"
 _ONE_REPLY = "it needs two or more non-empty replies to a prompt"
@@ -48,6 +49,18 @@ def _end_loop(samples: Samples) -> Floats:
     # The last word of a cut-off reply may be half a word, which would hide the loop.
     whole_words = samples.corpus.first(samples.corpus.lengths - samples.cut)
     return samples.over_texts(variety.ends_in_loop, whole_words, samples.has_text)
+
+
+def loops(samples: Samples) -> Flags:
+    """Replies that a loop ran to the token limit. A refrain, or a row of dashes at the cut, is not one."""
+    if not samples.cut.any():
+        return samples.cut
+    stuck = samples.cut & (METRICS["end_loop"].of(samples) == 1)
+    return np.asarray(stuck & (METRICS["repetition"].of(samples) >= _MOSTLY_LOOP))
+
+
+def _coherence(samples: Samples) -> Floats:
+    return np.asarray((1 - NONSENSE.of(samples)) * ~loops(samples))
 
 
 def _unique_share(samples: Samples) -> Floats:
@@ -93,6 +106,7 @@ def _log_perplexity(samples: Samples) -> Floats:
         return np.where(usable, pooled + (surprise - pooled * tokens) / mean_tokens, np.nan)
 
 
+NONSENSE = Measure(name="nonsense of a reply", title="Nonsense", compute=coherence.nonsense)
 METRICS = {
     metric.name: metric
     for metric in (
@@ -103,8 +117,18 @@ METRICS = {
             compute=_diversity,
             # One unseen odd reply is in many pairs, so it can raise the mean far more than an unseen twin lowers it.
             scale=Scale(0, 1, reach=(1, 1.5), rows_for_spread=3),
+            fooled=True,
             needs_text=True,
             missing=_ONE_REPLY,
+        ),
+        Measure(
+            name="coherence",
+            title="Coherence",
+            unit="replies with no nonsense or loop",
+            compute=_coherence,
+            scale=RATE,
+            needs_text=True,
+            missing="its replies came with no logprobs; run.read() has the embedded model read them",
         ),
         Measure(
             name="repetition",
@@ -112,6 +136,7 @@ METRICS = {
             unit="share of word triples reused",
             compute=_repetition,
             scale=SHARE,
+            fooled=True,
             less_is_better=True,
             needs_text=True,
         ),
@@ -193,6 +218,7 @@ METRICS = {
             compute=_log_perplexity,
             scale=Scale(reach=(0.5, 0.35)),
             in_logs=True,
+            fooled=True,
             less_is_better=True,
             log_axis=True,
             missing="it needs logprobs from before temperature and truncation, such as the embedded model gives",

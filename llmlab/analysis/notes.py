@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 
 from llmlab.analysis.answerers import SIGNS, meant_models, signs_that_vary
+from llmlab.analysis.breakdowns import UNCHECKED, breakdown_notes
 from llmlab.analysis.conditions import curves_of
 from llmlab.analysis.differences import NEARLY_ALL
 from llmlab.analysis.intervals import combined
 from llmlab.analysis.lookup import metric_named
+from llmlab.analysis.metrics import METRICS
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.words import Flags
 from llmlab.protocol import Note
@@ -24,12 +26,26 @@ _TELLING_WORDS = 20  # shorter replies share few words by chance
 
 def notes_on(samples: Samples) -> list[Note]:
     """The run's own notes, then what its rows show."""
-    return [*samples.info.notes, *_gaps(samples), *_replies(samples), *_idle(samples), *_sources(samples)]
+    return [
+        *samples.info.notes,
+        *breakdown_notes(samples),
+        *_gaps(samples),
+        *_replies(samples),
+        *_idle(samples),
+        *_sources(samples),
+    ]
 
 
 def notes_about(samples: Samples, metric: str) -> list[Note]:
     """Those that bear on a verdict about one metric."""
-    return [note for note in notes_on(samples) if note.score == metric or (note.brief and not note.score)]
+    measure = metric_named(metric, samples) if metric in METRICS or metric in samples.info.scorings else None
+    names = {metric, measure.tries.score} if measure and measure.tries else {metric}
+    fooled = measure is not None and measure.fooled
+    return [
+        note
+        for note in notes_on(samples)
+        if (note.score in names if note.score else note.brief or (fooled and note.kind == UNCHECKED))
+    ]
 
 
 def where(samples: Samples, flags: Flags) -> str:

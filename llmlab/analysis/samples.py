@@ -53,10 +53,7 @@ class Samples:
     @cached_property
     def content(self) -> "pd.Series[str]":
         """What each reply said, its tool calls included. A failed row said nothing."""
-        content = self.frame["text"].fillna("").reset_index(drop=True)
-        calls = self.frame["tool_calls"].reset_index(drop=True).dropna()
-        if len(calls):
-            content[calls.index] += ["".join(f" {c['name']} {c['arguments']}" for c in made) for made in calls]
+        content = content_of(self.frame)
         return content if self.answered.all() else content.where(self.answered, "")
 
     @cached_property
@@ -149,6 +146,14 @@ class Samples:
         for batch in chosen.batches(sets):
             values[rows[batch]] = measure(chosen.take(batch), pd.factorize(sets[batch])[0])
         return values
+
+
+def content_of(frame: pd.DataFrame) -> "pd.Series[str]":
+    content = frame["text"].fillna("").reset_index(drop=True)
+    calls = frame["tool_calls"].reset_index(drop=True).dropna()
+    if len(calls):
+        content[calls.index] += ["".join(f" {c['name']} {c['arguments']}" for c in made) for made in calls]
+    return content
 
 
 def scope_of(over: str | None, prompts: int) -> Over:

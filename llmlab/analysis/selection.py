@@ -5,11 +5,15 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from llmlab.analysis.breakdowns import troubles
 from llmlab.analysis.conditions import plainest
 from llmlab.analysis.differences import DIFFERS, MISSING_ROWS, OTHER_MODEL, against
+from llmlab.analysis.intervals import Over
 from llmlab.analysis.measure import Measure
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.summary import curve, draws_of
+from llmlab.analysis.words import Flags
+from llmlab.protocol import ScoreInfo
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Selection:
     ties: list[int]  # all the others
     held_out: float
     minimize: bool
+    passed_over: list[int]  # their text breaks down, which this metric would reward
 
     def with_verdict(self, *verdicts: str) -> list[int]:
         return list(self.gaps.index[self.gaps["verdict"].isin(verdicts)])
@@ -39,22 +44,32 @@ def choose(samples: Samples, metric: Measure, *, minimize: bool | None = None) -
         worst = {metric.name: scores.where(samples.answered | scores.isna(), 1.0)}
         samples = Samples(samples.frame.assign(**worst), samples.info, samples.over)
     points = curve(samples, metric)
-    top = points["mean"].min() if minimize else points["mean"].max()
-    winner = plainest(samples.info, list(points.index[points["mean"] == top]))
+    unfit = np.array([bool(trouble) for trouble in troubles(samples)]) if metric.fooled else np.zeros(len(points), bool)
+    if minimize != metric.less_is_better or points["mean"][~unfit].isna().all():
+        unfit[:] = False
+    means = points["mean"][~unfit]
+    winner = plainest(samples.info, list(means.index[means == (means.min() if minimize else means.max())]))
     baseline = winner, samples.info.labels[winner]
-    gaps = against(samples, metric, {number: baseline for number in points.index if number != winner}, picked=True)
+    gaps = against(samples, metric, {number: baseline for number in means.index if number != winner}, picked=True)
     # Complete pairs can disagree with the means about who is ahead, and a condition that is ahead there isn't beaten.
     is_ahead = gaps["ratio"] > 1 if metric.in_logs else gaps["difference"] > 0
     beaten = ((gaps["verdict"] == DIFFERS) & (is_ahead == minimize)).to_numpy(bool)
     losers, ties = (gaps.index[flags].tolist() for flags in (beaten, ~beaten))
-    return Selection(winner, points, gaps, losers, ties, _held_out(samples, metric, minimize), minimize)
+    held_out = _held_out(samples, metric, minimize, unfit)
+    return Selection(winner, points, gaps, losers, ties, held_out, minimize, points.index[unfit].tolist())
 
 
-def _held_out(samples: Samples, metric: Measure, minimize: bool) -> float:
+def halved_by(samples: Samples, metric: Measure) -> Over:
+    """A stored distance was measured against all of a prompt's samples, so those can't be parted."""
+    is_distance = samples.info.scorings.get(metric.name, ScoreInfo()).kind == "distance"
+    return "prompts" if is_distance or not samples.sample.any() else draws_of(samples, metric)
+
+
+def _held_out(samples: Samples, metric: Measure, minimize: bool, unfit: Flags) -> float:
     """Choose on one half of the samples and score on the other, both ways round."""
-    by_prompt = draws_of(samples, metric) == "prompts" or not samples.sample.any()
+    by_prompt = halved_by(samples, metric) == "prompts"
     odd = (samples.prompt if by_prompt else samples.sample) % 2 == 1
-    halves = [curve(samples.take(np.flatnonzero(half)), metric)["mean"].to_numpy() for half in (odd, ~odd)]
+    halves = [curve(samples.take(np.flatnonzero(half)), metric)["mean"].to_numpy()[~unfit] for half in (odd, ~odd)]
     if any(np.isnan(half).all() for half in halves):
         return np.nan
     return float(

@@ -16,8 +16,6 @@ from llmlab.errors import InputError
 from llmlab.protocol import COLUMNS
 from llmlab.settings.catalogue import suggest
 
-USUAL = ("diversity", "repetition", "length", "cut_off")
-
 
 def summary_of(samples: Samples, metrics: str | Sequence[str] | None = None) -> pd.DataFrame:
     """The scores and the usual metrics, or those named in `metrics`, or "all" that the run has figures for.
@@ -81,9 +79,10 @@ def means_of(samples: Samples, metric: Measure, values: Floats) -> Means:
     wanted = samples.planned - samples.count(exempt(samples, metric))
     scale = metric.scale or Scale(-np.inf)
     over = draws_of(samples, metric)
-    return estimate(
+    found = estimate(
         values, samples.group, samples.prompt, wanted, scale, over=over, ceiling=ceiling, greedy=samples.greedy
     )
+    return metric.tries.means(found, samples, values) if metric.tries and metric.of_prompt else found
 
 
 def draws_of(samples: Samples, metric: Measure) -> Over:
@@ -93,10 +92,11 @@ def draws_of(samples: Samples, metric: Measure) -> Over:
 
 def exempt(samples: Samples, metric: Measure) -> Flags:
     """Rows that rightly have no figure: empty ones where it needs text, and prompts that a score doesn't apply to."""
-    if metric.name not in samples.info.scorings:
+    name = metric.tries.score if metric.tries else metric.name
+    if metric.needs_text or name not in samples.info.scorings:
         return samples.empty if metric.needs_text else np.zeros(len(samples), bool)
     scored, answered = (
-        np.bincount(samples.prompt, flags) > 0 for flags in (~np.isnan(metric.of(samples)), samples.answered)
+        np.bincount(samples.prompt, flags) > 0 for flags in (~np.isnan(samples.numbers(name)), samples.answered)
     )
     return np.asarray((answered & ~scored)[samples.prompt])
 
@@ -114,8 +114,15 @@ def require(samples: Samples, name: str) -> Measure:
 
 
 def usual_metrics(samples: Samples) -> list[str]:
-    uncounted = samples.answered.any() and not has_figures(samples, "length")
-    return ["words" if name == "length" and uncounted else name for name in USUAL]
+    return ["diversity", *signs_of_sense(samples), "repetition", length_metric(samples), "cut_off"]
+
+
+def signs_of_sense(samples: Samples) -> list[str]:
+    return [name for name in ("coherence", "perplexity") if has_figures(samples, name)]
+
+
+def length_metric(samples: Samples) -> str:
+    return "words" if samples.answered.any() and not has_figures(samples, "length") else "length"
 
 
 def _names(samples: Samples, metrics: str | Sequence[str] | None) -> list[str]:

@@ -6,6 +6,8 @@ from typing import Any, Self
 
 from llmlab.protocol.notes import Note
 
+READER = "reader"  # the kind of the note that names the model which read a run's replies
+
 
 @dataclass(frozen=True, kw_only=True)
 class ConditionInfo:
@@ -123,8 +125,11 @@ class RunInfo:
         }
 
     def marked(self, name: str, title: str | None = None) -> str:
-        """A metric's name or title, with a mark if a model gave the scores."""
-        by_model = name in self.scorings and self.scorings[name].model_labelled
+        """A metric's name or title, with a mark if another model gave the scores."""
+        if name == "coherence" and any(note.kind == READER for note in self.notes):
+            return f"{title or name} (as read by a local model)"
+        scoring = self.scorings.get(name, ScoreInfo())
+        by_model = self.scorings.get(scoring.details.get("score", name), scoring).model_labelled
         return f"{title or name} (model-labelled)" if by_model else title or name
 
     def to_data(self) -> dict[str, Any]:

@@ -33,6 +33,7 @@ class Best:
     metric: str
     condition: ConditionInfo  # all that made the winning rows
     ties: list[Any]  # those that can't be told from it: values, variants, or (variant, value) where both vary
+    passed_over: list[Any]  # likewise, those whose nonsense or loops the metric would have rewarded
     withheld: bool  # there is no verdict, since missing rows or a change of model could have made this one first
     score: float
     interval: tuple[float, float]
@@ -100,6 +101,7 @@ def best(samples: Samples, metric: str, *, minimize: bool | None = None) -> Best
         metric=metric,
         condition=info.conditions[selection.winner],
         ties=[_key(info.conditions[number], info) for number in selection.ties],
+        passed_over=[_key(info.conditions[number], info) for number in selection.passed_over],
         withheld=selection.withheld,
         score=float(point["mean"]),
         interval=(float(point["low"]), float(point["high"])),

@@ -9,6 +9,7 @@ import pandas as pd
 
 from llmlab.analysis.lookup import metric_named
 from llmlab.analysis.samples import Samples
+from llmlab.analysis.tries import Tries
 from llmlab.errors import InputError
 from llmlab.files.plain_columns import plain_values
 from llmlab.files.templates import as_text
@@ -89,6 +90,8 @@ def _common_scorings(runs: dict[str, Run], common_ids: list[dict[str, str]]) -> 
         lacking = [name for name, run in runs.items() if score not in run.info.scorings]
         if lacking:
             cause = f"{listed(lacking)} was not scored with it"
+        elif (tries := Tries.of(scoring)) and tries.score not in common:
+            cause = f"{tries.score} is"
         elif _is_relative(next(iter(runs.values())), score):
             cause = "it only ranks the conditions of one run"
         elif len({run.info.scorings[score].rule for run in runs.values()}) > 1:

@@ -5,17 +5,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import pandas as pd
 
 from llmlab.analysis.differences import differences
+from llmlab.analysis.failures import failures
 from llmlab.analysis.intervals import Over
 from llmlab.analysis.notes import notes_on
 from llmlab.analysis.samples import Samples
-from llmlab.analysis.scoring import Scorer, apply_scorers
+from llmlab.analysis.scoring import apply_scorers
 from llmlab.analysis.summary import summary_by, summary_of
 from llmlab.client.client import Client
+from llmlab.client.connection import connect
 from llmlab.client.jobs import Job
 from llmlab.errors import InputError
 from llmlab.explorer.branches import Branches
@@ -28,6 +30,9 @@ from llmlab.sweeps.best import Best, best
 from llmlab.sweeps.display.grid import output_grid
 from llmlab.sweeps.display.overview import overview_html
 from llmlab.sweeps.display.provenance import what_varies
+from llmlab.sweeps.judge import HasClient
+from llmlab.sweeps.measuring import Named, measuring
+from llmlab.sweeps.reading import read
 from llmlab.sweeps.subsets import subset
 from llmlab.views.console import watch
 from llmlab.views.html import Html
@@ -35,8 +40,6 @@ from llmlab.writing import write_text
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-Named = str | Scorer  # the name of a metric or a score, or an object such as a `Metric`
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -119,6 +122,33 @@ class Run:
         statistics = watch(Job(partial(token_statistics, self.clients, self.frame, self.info)))
         return replace(self, frame=self.frame.assign(**{name: statistics[name] for name in statistics.columns}))
 
+    def read(self, reader: HasClient | None = None) -> Self:
+        """A Run with `coherence` for replies that came with no logprobs. The embedded model reads them, or `reader`.
+
+        Args:
+            reader: A Lab with another local model.
+
+        Example:
+            run.read().plot("coherence")
+        """
+        if reader is not None and not hasattr(reader, "client"):
+            raise InputError(f"reader can't be {reader!r:.80}: give a Lab with a local model, or leave it out.")
+        client = connect("local") if reader is None else reader.client
+        frame, info = watch(Job(partial(read, client, self.frame, self.info)))
+        return replace(self, frame=frame, info=info)
+
+    def failures(self, score: Named | None = None) -> pd.DataFrame:
+        """A row for each prompt that fails `score`, worst first: the expected answer, what was read, and the replies.
+
+        Args:
+            score: By default the first. Where it is a number, a reply fails by being worse than the run's mean.
+
+        Example:
+            run.failures("right").head()
+        """
+        samples, (name,) = measuring(self.frame, self.info, [score], None)
+        return failures(samples, name)
+
     def branches(self, prompt_id: str | None = None, sample_id: int = 0) -> Branches:
         """Where each condition's text leaves its neighbour's, and the two tokens that competed there.
 
@@ -150,7 +180,7 @@ class Run:
             run.summary("right", by="topic")
         """
         several = None if isinstance(metrics, str) or not isinstance(metrics, Iterable) else list(metrics)
-        samples, names = measuring(self, [metrics] if several is None else several, over)
+        samples, names = measuring(self.frame, self.info, [metrics] if several is None else several, over)
         wanted = names[0] if several is None else names
         return summary_of(samples, wanted) if by is None else summary_by(samples, by, wanted)
 
@@ -168,7 +198,7 @@ class Run:
         Example:
             run.differences("right", baseline=0)
         """
-        samples, (name,) = measuring(self, [metric], over)
+        samples, (name,) = measuring(self.frame, self.info, [metric], over)
         return differences(samples, name, baseline=baseline)
 
     def best(self, metric: Named, *, minimize: bool | None = None, over: Over | None = None) -> Best:
@@ -182,13 +212,14 @@ class Run:
         Example:
             run.best("right").kwargs
         """
-        samples, (name,) = measuring(self, [metric], over)
+        samples, (name,) = measuring(self.frame, self.info, [metric], over)
         return best(samples, name, minimize=minimize)
 
     def plot(
         self,
         what: Named | None = None,
         *,
+        against: Literal["k"] | None = None,
         ax: "Axes | None" = None,
         title: str | None = None,
         color: Any = None,
@@ -199,6 +230,7 @@ class Run:
 
         Args:
             what: A metric, a score, "finish_reasons" or "tokens". With none, it returns a Figure of several.
+            against: With "k", `pass_at` or `majority` is drawn against the number of tries, with a curve per condition.
             ax: Where to draw. Runs that share one get a colour each and a legend.
             title: In place of the metric's name.
             color: A matplotlib colour, or a list with one for each variant.
@@ -209,9 +241,12 @@ class Run:
             run.plot("diversity", title="My prompt", color="purple")
         """
         from llmlab.sweeps.display.plots import Look, plot_run
+        from llmlab.sweeps.display.tries import plot_tries
 
-        samples, (name,) = measuring(self, [what], over)
-        return plot_run(samples, name, Look(ax, title, color, label, shown=True))
+        if against not in (None, "k"):
+            raise InputError(f"against can't be {against!r:.80}: it takes 'k'. For two metrics, use tradeoff().")
+        samples, (name,) = measuring(self.frame, self.info, [what], over)
+        return (plot_tries if against else plot_run)(samples, name, Look(ax, title, color, label, shown=True))
 
     def heatmap(
         self,
@@ -229,7 +264,7 @@ class Run:
         """
         from llmlab.sweeps.display.plots import Look, plot_heatmap
 
-        samples, (name,) = measuring(self, [metric], over)
+        samples, (name,) = measuring(self.frame, self.info, [metric], over)
         return plot_heatmap(samples, name, Look(ax, title, color, shown=True))
 
     def tradeoff(
@@ -250,7 +285,7 @@ class Run:
         """
         from llmlab.sweeps.display.plots import Look, plot_tradeoff
 
-        samples, (up, across) = measuring(self, [quality, against], over)
+        samples, (up, across) = measuring(self.frame, self.info, [quality, against], over)
         return plot_tradeoff(samples, up, Look(ax, title, color, label, shown=True), against=across)
 
     def grid(self, *, prompts: int | str | Sequence[str] = 5, samples: int = 3, characters: int = 600) -> Html:
@@ -289,7 +324,7 @@ class Run:
         """
         from llmlab.sweeps.display.report import report_page
 
-        samples, (name,) = measuring(self, [metric], over)
+        samples, (name,) = measuring(self.frame, self.info, [metric], over)
         page = report_page(samples, metric=name, minimize=minimize, texts=texts)
         return write_text(path, page, "write the report")
 
@@ -328,20 +363,3 @@ class Run:
 
     def _repr_html_(self) -> str:
         return overview_html(Samples(self.frame, self.info))
-
-
-def measuring(run: Run, metrics: Iterable[Any], over: Over | None) -> tuple[Samples, list[Any]]:
-    """The rows, scored by those of `metrics` that are objects, and the name of each."""
-    scorers: dict[str, Scorer] = {}
-    names: list[str | None] = []
-    for metric in metrics:
-        if isinstance(metric, Scorer) and metric.name:
-            if scorers.setdefault(metric.name, metric) is not metric:
-                raise InputError(f"Two of the metrics are called {metric.name!r}. Give each its own name.")
-            names.append(metric.name)
-        elif isinstance(metric, Scorer) or callable(metric):
-            raise InputError('A scorer needs a name first, as in run.score(good=...).summary("good").')
-        else:
-            names.append(metric)
-    run = run.score(**scorers) if scorers else run
-    return Samples(run.frame, run.info, over), names

@@ -18,22 +18,23 @@ from llmlab.settings import OFF, sweepable
 from llmlab.sweeps.display.tables import differences_table
 from llmlab.sweeps.drawing import Draw
 from llmlab.sweeps.estimate import Estimate
+from llmlab.sweeps.measuring import Named, measuring
 from llmlab.sweeps.plan import Design
-from llmlab.sweeps.run import Named, Run, measuring
+from llmlab.sweeps.run import Run
 from llmlab.sweeps.runner import decided
 from llmlab.views.html import render
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_OF_THE_RUN = ("summary", "best", "grid", "tradeoff", "report", "save", "query", "info")
+_OF_THE_RUN = ("summary", "best", "grid", "tradeoff", "report", "save", "query", "failures", "info")
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class Sensitivity:
     """A view of `run`, which holds the baseline and each parameter's moves from it.
 
-    `summary`, `best`, `grid`, `tradeoff`, `report`, `save` and `query` are the run's own.
+    `summary`, `best`, `grid`, `tradeoff`, `report`, `save`, `query` and `failures` are the run's own.
 
     Example:
         study = lab.sensitivity("Name a fish.", ["temperature", "top_k"], temperature=1, max_tokens=8)
@@ -47,7 +48,7 @@ class Sensitivity:
 
     def by(self, metric: Named, *, over: Over | None = None) -> "Sensitivity":
         """The same rows ranked by another metric, with no new request: `study.by("length")`."""
-        samples, (name,) = measuring(self.run, [metric], over)
+        samples, (name,) = measuring(self.run.frame, self.run.info, [metric], over)
         require(samples, name)
         return replace(self, run=replace(self.run, frame=samples.frame, info=samples.info), metric=name, over=over)
 

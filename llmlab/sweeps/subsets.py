@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from llmlab.analysis.scoring.matching import ALL_ANSWERS, MOST_LABELS
+from llmlab.analysis.tries import recounted
 from llmlab.files.plain_columns import plain_values
 from llmlab.protocol import ConditionInfo, Note, RunInfo
 from llmlab.protocol.rows import RESERVED
@@ -29,14 +30,14 @@ def subset(whole: pd.DataFrame, info: RunInfo, part: pd.DataFrame, query: str) -
     info = replace(info, conditions=[conditions[n] for n in kept], queries=[*info.queries, query], notes=notes, id=None)
     part = part.assign(condition_id=np.searchsorted(kept, part["condition_id"])).reset_index(drop=True)
     if splits_prompts:
-        part, info = _without_scores_of_prompts(part, info)
+        part, info = _without_scores_of_prompts(recounted(part, info), info)
     part.attrs = {ALL_ANSWERS: _answers_of(whole)} | part.attrs
     return part, info
 
 
 def _without_scores_of_prompts(part: pd.DataFrame, info: RunInfo) -> tuple[pd.DataFrame, RunInfo]:
     """A number that was made from all of a prompt's samples says nothing of some of them."""
-    stale = [name for name, scoring in info.scorings.items() if scoring.kind == "prompt"]
+    stale = [name for name, scoring in info.scorings.items() if scoring.kind in ("prompt", "distance")]
     cause = "since the query kept only some of the samples that it was made from"
     notes = [Note("score left out", f"{name} is left out, {cause}.", fix="Score again.", score=name) for name in stale]
     scorings = {name: scoring for name, scoring in info.scorings.items() if name not in stale}

@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from llmlab.analysis.coherence import READER_COLUMN
 from llmlab.analysis.metrics import METRICS
 from llmlab.analysis.scoring.formats import valid_json, valid_tool_call
 from llmlab.analysis.scoring.functions import Function, bounded, is_function
+from llmlab.analysis.scoring.many import check_tries
 from llmlab.analysis.scoring.matching import matches
 from llmlab.analysis.scoring.scorer import Scored, Scorer
 from llmlab.analysis.scoring.source import rule_of
+from llmlab.analysis.tries import recounted
 from llmlab.analysis.words import Flags
 from llmlab.errors import InputError
 from llmlab.files.plain_columns import plain_values
@@ -20,7 +23,7 @@ from llmlab.protocol import COLUMNS, RunInfo, ScoreInfo
 from llmlab.protocol.rows import CAUSED_BY_REPLY
 from llmlab.protocol.thoughts import without_thoughts
 
-_TAKEN = {*COLUMNS, *METRICS, "expected", "n", "failed", "empty", "all", "run", "finish_reasons"}
+_TAKEN = {*COLUMNS, *METRICS, READER_COLUMN, "expected", "n", "failed", "empty", "all", "run", "finish_reasons"}
 
 
 def apply_scorers(frame: pd.DataFrame, info: RunInfo, given: Mapping[str, object]) -> tuple[pd.DataFrame, RunInfo]:
@@ -50,6 +53,8 @@ def apply_scorers(frame: pd.DataFrame, info: RunInfo, given: Mapping[str, object
         frame = frame.assign(**_columns(name, scored, frame, answered))
         notes = [*(note for note in info.notes if note.score != name), *scored.notes]
         info = replace(info, scorings=info.scorings | {name: scoring}, notes=notes)
+        check_tries(frame, info)
+        frame = recounted(frame, info)
     return frame, info
 
 

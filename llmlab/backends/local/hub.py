@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from tqdm import tqdm
@@ -17,6 +17,7 @@ import huggingface_hub
 from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, HFValidationError, RepositoryNotFoundError
 
 TOKENIZER_FILES = ("tokenizer.json", "tokenizer.model", "vocab.json")
+_WITHOUT_A_NETWORK = "connect once, or use a folder that `llmlab download` made on another machine"
 
 
 def fetch(model: str, emit: Emit, check: Callable[[Checkpoint], object]) -> Checkpoint:
@@ -31,6 +32,18 @@ def fetch(model: str, emit: Emit, check: Callable[[Checkpoint], object]) -> Chec
     except HFValidationError:
         raise ModelError(f"{model!r} is neither a folder nor a Hugging Face name such as 'owner/model'.") from None
     return _cached(model) or _downloaded(model, emit, check)
+
+
+def fetch_files(model: str, names: Sequence[str], emit: Emit) -> list[Path]:
+    """Some files of a model on the hub. If they are already here, it costs no network call."""
+    cached = [huggingface_hub.try_to_load_from_cache(model, name) for name in names]
+    if all(isinstance(path, str) for path in cached):
+        return [Path(str(path)) for path in cached]
+    emit(Notice(f"Downloading {model}. This happens once."))
+    try:
+        return [_download(model, name, emit) for name in names]
+    except Exception as error:  # as in _downloaded
+        raise ModelError(_explain(model, error, "connect once")) from None
 
 
 def _cached(model: str) -> Checkpoint | None:
@@ -62,7 +75,7 @@ def _downloaded(model: str, emit: Emit, check: Callable[[Checkpoint], object]) -
     except LabError:
         raise
     except Exception as error:  # the hub's client lets its HTTP library's own errors through
-        raise ModelError(_explain(model, error)) from None
+        raise ModelError(_explain(model, error, _WITHOUT_A_NETWORK)) from None
     return checkpoint
 
 
@@ -84,7 +97,7 @@ def _download(model: str, name: str, emit: Emit) -> Path:
     return Path(huggingface_hub.hf_hub_download(model, name, tqdm_class=Bar))
 
 
-def _explain(model: str, error: Exception) -> str:
+def _explain(model: str, error: Exception, way_out: str) -> str:
     if isinstance(error, GatedRepoError):
         return f"{model} is gated: accept its terms on huggingface.co and set HF_TOKEN."
     if isinstance(error, RepositoryNotFoundError):
@@ -93,7 +106,4 @@ def _explain(model: str, error: Exception) -> str:
         return f"The Hugging Face hub answered {error.response.status_code} for {model}: check the name or try later."
     if isinstance(error, OSError) and error.errno:
         return f"Can't save {model} in the Hugging Face cache ({error.strerror}): set HF_HOME to another folder."
-    return (
-        f"{model} isn't downloaded yet and the Hugging Face hub can't be reached: connect once, or use a folder "
-        "that `llmlab download` made on another machine."
-    )
+    return f"{model} isn't downloaded yet and the Hugging Face hub can't be reached: {way_out}."

@@ -2,10 +2,11 @@
 
 import numpy as np
 
+from llmlab.analysis.breakdowns import troubles
 from llmlab.analysis.differences import MISSING_ROWS, NEARLY_SAME, OTHER_MODEL, SAME, margin_in_words
 from llmlab.analysis.measure import Measure
 from llmlab.analysis.samples import Samples
-from llmlab.analysis.selection import Selection
+from llmlab.analysis.selection import Selection, halved_by
 from llmlab.analysis.summary import draws_of, exempt
 from llmlab.protocol import ConditionInfo, RunInfo
 from llmlab.protocol.notes import listed
@@ -27,6 +28,28 @@ _OBSTACLES = {
 
 def advice(selection: Selection, metric: Measure, samples: Samples) -> tuple[str, list[str]]:
     """A headline, and the sentences that back it."""
+    headline, (standing, *lines) = _verdict(selection, metric, samples)
+    info, trouble = samples.info, troubles(samples)
+    if trouble[selection.winner]:
+        warning = f"But its text {trouble[selection.winner]}, so read its replies before you use it."
+        if not selection.withheld:
+            headline = (
+                f"{info.conditions[selection.winner].title} comes first, but its text {trouble[selection.winner]}"
+            )
+        return headline, [standing, warning, *lines]
+    if selection.passed_over:
+        standing = f"Where the text holds together, {standing}"
+        means = selection.points["mean"]
+        others = [f"{info.labels[n]} ({number(means[n])}, but its text {trouble[n]})" for n in selection.passed_over]
+        lines.insert(0, f"That passes over {_named(others)}.")
+        if selection.gaps.empty:
+            headline = f"Use {info.conditions[selection.winner].title}: only there does the text hold together"
+    elif broken := [info.labels[n] for n in selection.ties if trouble[n]]:
+        lines.insert(0, f"Among its ties, the text falls apart or loops for {_named(broken)}.")
+    return headline, [standing, *lines]
+
+
+def _verdict(selection: Selection, metric: Measure, samples: Samples) -> tuple[str, list[str]]:
     info = samples.info
     labels, standing = info.labels, _standing(selection, metric, info)
     for verdict, (headline, cause) in _OBSTACLES.items():
@@ -45,7 +68,7 @@ def advice(selection: Selection, metric: Measure, samples: Samples) -> tuple[str
     if np.isfinite(selection.held_out) and (ties or beaten):
         lines.append(
             f"Expect about {number(selection.held_out)}: that is what the winner of half the "
-            f"{draws_of(samples, metric)} scored on the other half. A winner's own score includes its luck."
+            f"{halved_by(samples, metric)} scored on the other half. A winner's own score includes its luck."
         )
     scope = "prompts like these" if samples.over == "prompts" else "these prompts; others may behave differently"
     return _headline(info, selection.winner, ties, beaten), [*lines, f"This describes {scope}."]

@@ -26,8 +26,8 @@ def draw_curves(ax: Axes, series: list[Series], layers: list[Layer]) -> None:
     # Nudged apart, so that one curve's points and bars don't hide another's.
     nudges = (np.arange(len(series)) - (len(series) - 1) / 2) * min(0.05, 0.25 / len(series))
     lines = [axis.curve(one.points, one.color, one.marker, nudge) for one, nudge in zip(series, nudges, strict=True)]
-    _metric_axis(ax, "y", layers)
-    _name_series(ax, series, lines)
+    metric_axis(ax, "y", layers)
+    name_series(ax, series, lines)
 
 
 def draw_ranking(ax: Axes, series: list[Series], layers: list[Layer]) -> None:
@@ -42,8 +42,8 @@ def draw_ranking(ax: Axes, series: list[Series], layers: list[Layer]) -> None:
             ax.plot(points["mean"][hollow], places[hollow], one.marker, markerfacecolor="white", **style)
         names += list(points.index)
     name_rows(ax, names)
-    _metric_axis(ax, "x", layers)
-    _name_series(ax, series, lines)
+    metric_axis(ax, "x", layers)
+    name_series(ax, series, lines)
 
 
 def draw_tradeoff(across: Measure, ax: Axes, series: list[Series], layers: list[Layer]) -> None:
@@ -55,11 +55,11 @@ def draw_tradeoff(across: Measure, ax: Axes, series: list[Series], layers: list[
         ax.plot(path["x_mean"], path["mean"], color=one.color, linewidth=1.5)
         style: dict[str, Any] = {"color": one.color, "markersize": 8, "clip_on": False, "in_layout": False}
         lines += ax.plot(points["x_mean"], points["mean"], one.marker, **style)
-    _metric_axis(ax, "x", [replace(layers[0], metric=replace(across, unit=layers[0].across))])
-    _metric_axis(ax, "y", layers)
+    metric_axis(ax, "x", [replace(layers[0], metric=replace(across, unit=layers[0].across))])
+    metric_axis(ax, "y", layers)
     for one in series:
         _name_points(ax, one.points, one.color if len(series) > 1 else INK)
-    _name_series(ax, series, lines)
+    name_series(ax, series, lines)
 
 
 def draw_heatmap(ax: Axes, parameter: str, cells: dict[str, pd.DataFrame], metric: Measure, color: Any) -> None:
@@ -111,7 +111,7 @@ def draw_effects(ax: Axes, effects: pd.DataFrame, unit: str, color: Any) -> None
     legend(ax, entries)
 
 
-def _metric_axis(ax: Axes, side: Literal["x", "y"], layers: list[Layer]) -> None:
+def metric_axis(ax: Axes, side: Literal["x", "y"], layers: list[Layer]) -> None:
     """Scale and label it after drawing. It starts at 0 where it can, so that a small effect looks small."""
     axis, metrics = ax.xaxis if side == "x" else ax.yaxis, [layer.metric for layer in layers]
     unit = "; ".join(dict.fromkeys(metric.unit for metric in metrics))
@@ -140,7 +140,7 @@ def _plain_tick(value: float, _: Any = None) -> str:
     return f"{value:,.10f}".rstrip("0").rstrip(".") if abs(value) < 1e9 else f"{value:.0e}"
 
 
-def _name_series(ax: Axes, series: list[Series], lines: list[Any]) -> None:
+def name_series(ax: Axes, series: list[Series], lines: list[Any]) -> None:
     named = {one.name: line for one, line in zip(series, lines, strict=True) if one.name}
     for name, line in named.items():
         line.set_label(literal(name))

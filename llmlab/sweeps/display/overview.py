@@ -8,6 +8,7 @@ from llmlab.analysis.summary import summary_of
 from llmlab.protocol.notes import counted, worded
 from llmlab.sweeps.display.captions import chosen_rows, joined, scope
 from llmlab.sweeps.display.provenance import held_fixed, title_of_run, variants_in_full
+from llmlab.sweeps.display.replies import typical_replies
 from llmlab.sweeps.display.tables import Table, summary_table
 from llmlab.views.html import render
 
@@ -23,6 +24,8 @@ def overview_html(samples: Samples, fixes: Mapping[str, str] | None = None) -> s
         title=title_of_run(info),
         lines=[extent],
         table=overview_table(samples),
+        replies=typical_replies(samples),
+        replies_by=info.parameter if info.is_plain else "condition",
         small_print=scope(samples),
         variants={} if info.factor else variants_in_full(info),
         notes=[worded(note, fixes or {}) for note in notes_on(samples)],

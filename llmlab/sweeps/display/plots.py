@@ -8,12 +8,13 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from llmlab.analysis.breakdowns import troubles
 from llmlab.analysis.conditions import curves_of, in_axis_order
 from llmlab.analysis.lookup import metric_named
 from llmlab.analysis.measure import Measure
 from llmlab.analysis.metrics import METRICS
 from llmlab.analysis.samples import Samples
-from llmlab.analysis.summary import curve, has_figures, require, usual_metrics
+from llmlab.analysis.summary import curve, has_figures, length_metric, require, signs_of_sense
 from llmlab.errors import InputError
 from llmlab.sweeps.display import captions, marks
 from llmlab.sweeps.display.bars import draw_finish_reasons, draw_tokens
@@ -51,17 +52,17 @@ def plot_one(samples: Samples, what: str, look: Look) -> Axes:
 
 def plot_overview(samples: Samples, look: Look, without: str | None = None) -> Figure:
     info = samples.info
-    diversity, repetition, length, cut_off = usual_metrics(samples)
-    has_curves = info.parameter and info.variants
-    names = [score for score in info.scores if score != without]
-    names += [
-        diversity if has_figures(samples, diversity) else repetition,
-        length,
-        *([cut_off] if has_curves else _BARS),
-    ]
-    mapped = names[0] if info.factor and info.parameter and not without and has_figures(samples, names[0]) else None
-    if (len(names) + bool(mapped)) % 2:
-        names.insert(names.index(length), "end_loop" if repetition in names else repetition)
+    length, scores = length_metric(samples), [score for score in info.scores if score != without]
+    variety = ["diversity" if has_figures(samples, "diversity") else "repetition", *signs_of_sense(samples)[:1]]
+    rest = [length, *(["cut_off"] if info.parameter and info.variants else _BARS)]
+    first = [*scores, *variety][0]
+    mapped = first if info.factor and info.parameter and not without and has_figures(samples, first) else None
+    if (bool(mapped) + len(scores) + len(variety) + len(rest)) % 2:
+        spare = [*signs_of_sense(samples), "repetition", "end_loop"]
+        rest.insert(0, next(name for name in spare if name not in variety))
+    if len(variety) == 2 and (bool(mapped) + len(scores)) % 2:  # so that the two share a line
+        scores.append(rest.pop(0))
+    names = [*scores, *variety, *rest]
     rows = (len(names) + 1) // 2
     height = 3.7 + 0.25 * len(info.variants) if info.parameter else 1.8 + _ROW_INCHES * samples.groups
     figure, axes = panels(rows, 2, 11, height * rows, shown=look.shown)
@@ -166,6 +167,7 @@ def _points(samples: Samples, metric: Measure) -> pd.DataFrame:
         name=[str(one.label) for one in info.conditions] if info.parameter else info.labels,
         value=np.array([one.value for one in info.conditions], dtype=float),
         full=full,
+        trouble=troubles(samples),
         hollow=(points["n"] > 0) & (points["n"] < full),
     )
 

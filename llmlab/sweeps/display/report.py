@@ -4,7 +4,9 @@ import base64
 from dataclasses import replace
 from typing import Any
 
+from llmlab.analysis.breakdowns import breakdown_notes
 from llmlab.analysis.differences import DIFFERS, differences
+from llmlab.analysis.failures import has_failures
 from llmlab.analysis.lookup import metric_named
 from llmlab.analysis.measure import Measure
 from llmlab.analysis.notes import notes_on
@@ -17,7 +19,9 @@ from llmlab.sweeps.display.advice import advice, as_code
 from llmlab.sweeps.display.grid import grid_of
 from llmlab.sweeps.display.plots import Look, plot_heatmap, plot_one, plot_overview, plot_tradeoff
 from llmlab.sweeps.display.provenance import HIDDEN, in_words, shared_traits, title_of_run, variants_in_full
+from llmlab.sweeps.display.replies import failures_of, typical_replies
 from llmlab.sweeps.display.tables import differences_table, summary_table
+from llmlab.sweeps.display.tries import plot_tries
 from llmlab.views.figures import png
 from llmlab.views.html import templates
 
@@ -38,13 +42,13 @@ def report_page(
     frame, info = samples.frame, samples.info
     if metric is not None and samples.answered.any():
         require(samples, metric)
-    name = metric or next(iter(info.scores), None)
+    name = metric or next((score for score in info.scores if info.scorings[score].kind != "distance"), None)
     judged = metric_named(name, samples) if name else None
     if judged and _has_curve(samples, judged):
         verdict = _recommendation(samples, judged, minimize, texts)
     else:
         judged, verdict = None, _description(samples, name)
-    wanted = (name, "perplexity", "cost" if frame["cost"].sum() else None)
+    wanted = (name, "cost" if frame["cost"].sum() else None)
     extra = [other for other in wanted if other and has_figures(samples, other)]
     shown = list(dict.fromkeys([*info.scores, *usual_metrics(samples), *extra]))
     page = templates().get_template("sweeps/report.html")
@@ -57,6 +61,10 @@ def report_page(
         figures=_figures(samples, judged),
         summary=summary_table(summary_of(samples, shown), info),
         grid=grid_of(frame, info, prompts=4, samples=2, characters=500) if texts and len(frame) else None,
+        typical=typical_replies(samples) if texts else [],
+        typical_by=info.parameter if info.is_plain else "condition",
+        failed=failures_of(samples, judged.name) if texts and judged and has_failures(samples, judged.name) else None,
+        has_coherence="coherence" in shown,
         texts=texts,
         scope=captions.scope(samples),
         facts={name: fact for name, fact in (_origins(samples, texts) | _usage(samples)).items() if fact},
@@ -88,7 +96,9 @@ def _description(samples: Samples, wanted: str | None) -> dict[str, Any]:
         "metric with run.report(path, metric=...)."
     )
     info = samples.info
-    verdict = {"headline": "No value is recommended", "lines": [why], "settings": None, "gaps": None}
+    broken = [note for note in breakdown_notes(samples) if note.brief]
+    lines = [*(note.fact for note in broken), why]
+    verdict = {"headline": "No value is recommended", "lines": lines, "settings": None, "gaps": None}
     if not info.is_plain:
         return verdict | {"headline": "Nothing is recommended"}
     if not _has_curve(samples, metric_named("diversity", samples)) or samples.groups < 2:
@@ -97,9 +107,10 @@ def _description(samples: Samples, wanted: str | None) -> dict[str, Any]:
     differing, baseline = listed(gaps["label"][gaps["verdict"] == DIFFERS].tolist()), gaps["baseline"].iloc[0]
     start = f"{info.parameter} = {baseline}"
     finding = f"Diversity differs from that of {start} at {differing}." if differing else ""
+    headline = f"{info.parameter} changes how varied the replies are" if differing else verdict["headline"]
     return verdict | {
-        "headline": f"{info.parameter} changes how varied the replies are" if differing else verdict["headline"],
-        "lines": [finding or f"These samples show no change in diversity from {start}.", why],
+        "headline": f"{headline}, and {broken[0].brief}" if broken else headline,
+        "lines": [finding or f"These samples show no change in diversity from {start}.", *lines],
         "gaps": differences_table(gaps, info.parameter),
         "gaps_title": f"Diversity: each against {baseline}",
     }
@@ -123,7 +134,9 @@ def _figures(samples: Samples, judged: Measure | None) -> dict[str, Any]:
     if judged:
         name, title = judged.name, judged.title
         main.append(picture(plot_one(samples, name, Look()), f"{title} by {info.parameter or 'variant'}"))
-        if info.factor and info.parameter:
+        if judged.tries:
+            main.append(picture(plot_tries(samples, name, Look()), f"{title} by the number of tries"))
+        elif info.factor and info.parameter:
             main.append(picture(plot_heatmap(samples, name, Look()), f"{title} by both factors"))
         elif name != "diversity" and has_figures(samples, "diversity"):
             main.append(picture(plot_tradeoff(samples, name, Look()), f"{title} by diversity"))
