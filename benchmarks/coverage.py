@@ -13,6 +13,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from benchmarks import tries
 from benchmarks.worlds import WORLDS
 from llmlab.analysis import intervals
 from llmlab.analysis.intervals import ALPHA, holm
@@ -157,10 +158,17 @@ def main():
     parser.add_argument(
         "--against", action="store_true", help="also run 0.1.0's intervals, which needs the git history"
     )
-    parser.add_argument("--worlds", default="", help="only those whose name has this in it")
+    parser.add_argument("--worlds", default="", help="only those whose name has this in it, or 'tries'")
     given = parser.parse_args()
+    tries_hold = given.worlds not in "tries" or tries.holds(given.sweeps)
+    if names := [name for name in WORLDS if given.worlds in name]:
+        means(names, given)
+    if not tries_hold:
+        raise SystemExit("The intervals of pass@k and the vote don't hold.")
+
+
+def means(names, given):
     methods = {"": Today} | ({" 0.1.0": Released} if given.against else {})
-    names = [name for name in WORLDS if given.worlds in name]
 
     lines = {}
     for name, shape in itertools.product(names, SHAPES):

@@ -33,7 +33,9 @@ if TYPE_CHECKING:
     from llmlab.lab import Lab
     from llmlab.protocol import Note, raw
     from llmlab.providers import Profile
+    from llmlab.sampling import softmax, stage
     from llmlab.settings import DEFAULT, OFF, Settings, exact, normalize
+    from llmlab.settings.extra import extra
     from llmlab.sweeps.best import Best
     from llmlab.sweeps.comparison import compare
     from llmlab.sweeps.estimate import Estimate
@@ -75,6 +77,8 @@ _MODULES = {
     "lab": ("Lab",),
     "protocol": ("Note", "raw"),
     "providers": ("Profile",),
+    "sampling": ("softmax", "stage"),
+    "settings.extra": ("extra",),
     "settings": ("DEFAULT", "OFF", "Settings", "exact", "normalize"),
     "sweeps.best": ("Best",),
     "sweeps.comparison": ("compare",),
@@ -88,8 +92,8 @@ __all__ = [
     "DEFAULT", "OFF", "Best", "Budget", "BudgetExceeded", "Chat", "ContextExceeded", "Estimate", "InputError", "Job",
     "Lab", "LabError", "Metric", "ModelError", "Note", "Price", "Profile", "ProviderUnusable", "RateLimited", "Reply",
     "RequestFailed", "Run", "Scorer", "Settings", "StoreError", "SweepRefused", "TransientFailure", "bounded",
-    "compare", "exact", "judge", "majority", "matches", "normalize", "pass_at", "prompt_set", "raw", "read_prompts",
-    "semantic_diversity", "valid_json", "valid_tool_call",
+    "compare", "exact", "extra", "judge", "majority", "matches", "normalize", "pass_at", "prompt_set", "raw",
+    "read_prompts", "semantic_diversity", "softmax", "stage", "valid_json", "valid_tool_call",
 ]  # fmt: skip
 
 

@@ -10,7 +10,7 @@ from llmlab.analysis.intervals import Over, combined
 from llmlab.analysis.words import Corpus, Flags, Floats, Ints
 from llmlab.errors import InputError
 from llmlab.protocol import RunInfo
-from llmlab.settings.catalogue import greedy_settings
+from llmlab.settings.catalogue import is_certain
 
 _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 FEWEST_PROMPTS = 20  # to speak of other prompts like them
@@ -90,7 +90,7 @@ class Samples:
     def greedy(self) -> Flags:
         """For each group, whether it was decoded without chance, so that more samples would show nothing new."""
         # A server's greedy replies can vary.
-        certain = np.array([bool(one.order and greedy_settings(one.sent)) for one in self.info.conditions])
+        certain = np.array([bool(one.order and is_certain(one.sent)) for one in self.info.conditions])
         return np.asarray(self.count(~certain[self.frame["condition_id"].to_numpy(int)]) == 0)
 
     def numbers(self, column: str) -> Floats:

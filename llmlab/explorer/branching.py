@@ -5,9 +5,10 @@ import re
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from llmlab.analysis.constraints import is_constrained
 from llmlab.client.client import Client
 from llmlab.errors import InputError
-from llmlab.explorer.inspection import Author, author_of, is_constrained, tokens_of
+from llmlab.explorer.inspection import Author, author_of, tokens_of
 from llmlab.protocol import RunInfo, ignore
 from llmlab.sampling import History, explain
 from llmlab.sampling.sampler import caught_up, keeps_state

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from llmlab.analysis.constraints import is_constrained
 from llmlab.client.client import Client
 from llmlab.client.records import Exchange
 from llmlab.errors import InputError
@@ -17,7 +18,6 @@ from llmlab.protocol.prompts import prompt_from_columns
 from llmlab.sampling import History, Order, explain, log_sum_exp, order_of
 from llmlab.sampling.fingerprint import fingerprint
 from llmlab.settings import Settings
-from llmlab.tools.tools import forces_a_call
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -128,12 +128,6 @@ async def _required_author(clients: Sequence[Client], condition: ConditionInfo, 
 def tokens_of(row: Any) -> list[int]:
     """A row's generated tokens: none if it failed, or its backend doesn't give them."""
     return list(row.token_ids) if isinstance(row.token_ids, list | np.ndarray) else []
-
-
-def is_constrained(condition: ConditionInfo) -> bool:
-    """Whether a grammar had a say in the tokens, beside the sampler."""
-    formatted = (condition.options.get("response_format") or {}).get("type", "text") != "text"
-    return formatted or forces_a_call(condition.options.get("tool_choice"))
 
 
 async def _replay(

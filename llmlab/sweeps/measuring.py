@@ -24,7 +24,7 @@ def measuring(
     names = []
     for metric in metrics:
         if isinstance(metric, Scorer) and metric.name:
-            if repr(scorers.setdefault(metric.name, metric)) != repr(metric):
+            if scorers.setdefault(metric.name, metric) is not metric:
                 raise InputError(f"Two of the metrics are called {metric.name!r}. Name them with run.score().")
             names.append(metric.name)
         elif isinstance(metric, Scorer) or callable(metric):

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from llmlab.analysis.coherence import READER_COLUMN, worst_stretch
+from llmlab.analysis.coherence import READER_COLUMN, own_surprise, worst_stretch
 from llmlab.analysis.samples import Samples
 from llmlab.client.client import Client
 from llmlab.errors import InputError
@@ -23,7 +23,7 @@ async def read(reader: Client, frame: pd.DataFrame, info: RunInfo, emit: Emit) -
     if not isinstance(model := reader.dispatcher.backend, Inspectable):
         raise InputError(f"The reader must be a local model, not {reader.name}. Leave it out for the embedded one.")
     samples = Samples(frame, info)
-    wanted = samples.has_text & frame["logprobs"].isna().to_numpy()
+    wanted = samples.has_text & np.isnan(own_surprise(samples))
     if not wanted.any():
         return frame, info
     await reader.model_info(emit)

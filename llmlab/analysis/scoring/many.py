@@ -50,7 +50,7 @@ class _Many(Scorer):
             raise InputError(
                 f'{self._maker} takes a number of tries and the name of a score, as in {self._maker}(8, "right").'
             )
-        self._tries = Tries(int(k), score, f"{score}_answer" if vote else None)
+        self._tries: Tries = Tries(int(k), score, f"{score}_answer" if vote else None)
         self.name = f"{score}_{'vote' if vote else 'pass'}@{k}"
 
     def __repr__(self) -> str:

@@ -1,13 +1,14 @@
 """Sentence embeddings from all-MiniLM-L6-v2, on ONNX Runtime."""
 
+import json
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
-from tokenizers import Tokenizer
 
 from llmlab.backends.local.hub import fetch_files
-from llmlab.backends.local.onnx_engine import onnxruntime
+from llmlab.backends.local.onnx_engine import _open
+from llmlab.backends.local.vocabulary import _compile
 from llmlab.protocol import Emit
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -18,17 +19,17 @@ _BATCH_TOKENS = 2048
 class Embedder:
     def __init__(self, emit: Emit) -> None:
         vocabulary, graph = fetch_files(MODEL, ["tokenizer.json", "onnx/model.onnx"], emit)
-        self._tokenizer = Tokenizer.from_file(str(vocabulary))
-        self._tokenizer.no_truncation()
-        self._tokenizer.no_padding()
-        self._start, self._end = map(self._tokenizer.token_to_id, ("[CLS]", "[SEP]"))
-        self._session = onnxruntime.InferenceSession(str(graph), providers=["CPUExecutionProvider"])
+        definition = json.loads(vocabulary.read_bytes())
+        self._tokenizer = _compile(definition | {"truncation": None, "padding": None})
+        self._start, self._end = (definition["model"]["vocab"][mark] for mark in ("[CLS]", "[SEP]"))
+        self._session = _open(graph)
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """A unit vector for each text: the mean over all its tokens, with a long text read in equal passages."""
         passages = []
-        for number, encoding in enumerate(self._tokenizer.encode_batch(list(texts), add_special_tokens=False)):
-            parts = np.array_split(np.array(encoding.ids, int), max(-(-len(encoding.ids) // _PASSAGE), 1))
+        for number, text in enumerate(texts):
+            tokens = list(self._tokenizer.encode(text, add_special_tokens=False).ids)
+            parts = np.array_split(np.array(tokens, int), max(-(-len(tokens) // _PASSAGE), 1))
             passages += [(number, [self._start, *part, self._end]) for part in parts]
         passages.sort(key=lambda passage: len(passage[1]))
         sums = np.zeros((len(texts), self._session.get_outputs()[0].shape[-1]), np.float32)

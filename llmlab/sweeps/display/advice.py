@@ -5,6 +5,7 @@ import numpy as np
 from llmlab.analysis.breakdowns import troubles
 from llmlab.analysis.differences import MISSING_ROWS, NEARLY_SAME, OTHER_MODEL, SAME, margin_in_words
 from llmlab.analysis.measure import Measure
+from llmlab.analysis.metrics import NONSENSE
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.selection import Selection, halved_by
 from llmlab.analysis.summary import draws_of, exempt
@@ -30,13 +31,12 @@ def advice(selection: Selection, metric: Measure, samples: Samples) -> tuple[str
     """A headline, and the sentences that back it."""
     headline, (standing, *lines) = _verdict(selection, metric, samples)
     info, trouble = samples.info, troubles(samples)
-    if trouble[selection.winner]:
-        warning = f"But its text {trouble[selection.winner]}, so read its replies before you use it."
-        if not selection.withheld:
-            headline = (
-                f"{info.conditions[selection.winner].title} comes first, but its text {trouble[selection.winner]}"
-            )
-        return headline, [standing, warning, *lines]
+    if own := trouble[selection.winner]:
+        if selection.beaten and not selection.withheld:
+            headline = f"{info.conditions[selection.winner].title} comes first, but its text {own}"
+        return headline, [standing, f"But its text {own}, so read its replies before you use it.", *lines]
+    if metric.fooled and np.isnan(NONSENSE.of(samples)[samples.group == selection.winner]).all():
+        lines.insert(0, f"Nonsense can do well on {metric.name}, so read its replies before you use it.")
     if selection.passed_over:
         standing = f"Where the text holds together, {standing}"
         means = selection.points["mean"]

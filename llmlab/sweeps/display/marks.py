@@ -15,7 +15,7 @@ from llmlab.analysis.measure import Measure
 from llmlab.sweeps.display.captions import number, span
 from llmlab.sweeps.display.layers import Layer, Series
 from llmlab.sweeps.display.value_axis import ValueAxis, label_ticks, name_rows
-from llmlab.views.figures import GREY, INK, SMALL, TEXT, font, legend, literal
+from llmlab.views.figures import GREY, INK, SMALL, TEXT, WARNING, font, legend, literal
 
 _MOST_WRITTEN_CELLS = 12  # across a heat map
 
@@ -27,7 +27,22 @@ def draw_curves(ax: Axes, series: list[Series], layers: list[Layer]) -> None:
     nudges = (np.arange(len(series)) - (len(series) - 1) / 2) * min(0.05, 0.25 / len(series))
     lines = [axis.curve(one.points, one.color, one.marker, nudge) for one, nudge in zip(series, nudges, strict=True)]
     metric_axis(ax, "y", layers)
+    for one in series:
+        _ring_broken(ax, one.points.assign(x=axis.positions[one.points.index], y=one.points["mean"]))
     name_series(ax, series, lines)
+
+
+def _ring_broken(ax: Axes, points: pd.DataFrame) -> None:
+    """A ring around each point whose text falls apart or loops, and the word beside the first of each kind."""
+    broken = points[(points["trouble"] != "") & points["mean"].notna()]
+    if broken.empty:
+        return
+    ax.scatter(broken["x"], broken["y"], s=260, facecolors="none", edgecolors=WARNING, linewidths=1.6, clip_on=False)
+    to_fraction = (ax.transScale + ax.transLimits).transform
+    for trouble, x, y in broken.drop_duplicates("trouble")[["trouble", "x", "y"]].itertuples(index=False):
+        offset, outline = -20 if to_fraction((x, y))[1] > 0.5 else 20, [withStroke(linewidth=3, foreground="white")]
+        place: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "center", "in_layout": False}
+        ax.annotate(trouble, (x, y), (0, offset), **place, path_effects=outline, **font(SMALL, WARNING))
 
 
 def draw_ranking(ax: Axes, series: list[Series], layers: list[Layer]) -> None:
@@ -58,6 +73,7 @@ def draw_tradeoff(across: Measure, ax: Axes, series: list[Series], layers: list[
     metric_axis(ax, "x", [replace(layers[0], metric=replace(across, unit=layers[0].across))])
     metric_axis(ax, "y", layers)
     for one in series:
+        _ring_broken(ax, one.points.assign(x=one.points["x_mean"], y=one.points["mean"]).dropna(subset="x"))
         _name_points(ax, one.points, one.color if len(series) > 1 else INK)
     name_series(ax, series, lines)
 

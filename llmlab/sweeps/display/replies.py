@@ -18,7 +18,7 @@ _MOST_PROMPTS = 10
 _MOST_OF_A_PROMPT = 3
 
 
-def typical_replies(samples: Samples, characters: int = 200) -> list[tuple[str, str, str]]:
+def typical_replies(samples: Samples, characters: int = 300) -> list[tuple[str, str, str]]:
     """Each condition's name, how its text breaks down if it does, and its first reply that agrees with that."""
     unlike = np.zeros(len(samples), int)
     for rows, flags in zip(broken_rows(samples).values(), breakdowns(samples).values(), strict=True):
