@@ -6,13 +6,14 @@ import sys
 import tempfile
 import threading
 import time
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import psutil
 
-from llmlab import Run
+from llmlab import Metric, Run, majority, matches, pass_at, semantic_diversity
 from llmlab.analysis.variety import self_bleu
 from llmlab.protocol import COLUMNS, ConditionInfo, RunInfo
 from llmlab.views.figures import png
@@ -98,11 +99,50 @@ def growth():
     print(pd.DataFrame(table, index=columns).T.round(2).to_string())
 
 
+def each_metric(model_rows):
+    """CPU seconds of the metrics that a plain summary of these rows lacks. Those that run a model get fewer rows."""
+    table = {}
+    for rows, prompts in ((100, 1), (100_000, 625)):
+        run, random = made_up_run(rows, prompts), np.random.default_rng(0)
+        logprobs = [list(-random.exponential(2, tokens)) for tokens in run.frame["completion_tokens"]]
+        answers = pd.Series(random.zipf(1.5, rows) % 50, dtype="string")
+        sums = Run(run.frame.assign(text=answers, expected=2), run.info).score(right=matches("number"))
+        steps = {
+            "coherence": partial(Run(run.frame.assign(logprobs=logprobs), run.info).summary, "coherence"),
+            "pass@16": partial(sums.summary, pass_at(16, "right")),
+            "vote of 5": partial(sums.summary, majority(5, "right")),
+            "vote of 16": partial(sums.summary, majority(16, "right")),
+            "failures": sums.failures,
+            "Metric of a row": partial(run.summary, Metric("size", lambda row: len(row.text))),
+            "Metric of a prompt": partial(run.summary, Metric("size", len, level="prompt")),
+            "semantic_diversity, less the model": partial(
+                run.summary, semantic_diversity(lambda batch: np.ones((len(batch), 384)))
+            ),
+        }
+        table[rows] = {name: cpu_seconds(step) for name, step in steps.items()}
+    for rows in sorted({100, model_rows}):
+        run = made_up_run(rows, max(rows // 160, 1))
+        with_models = {"semantic_diversity": partial(run.summary, "semantic_diversity"), "read": run.read}
+        table[rows] = table.get(rows, {}) | {name: cpu_seconds(step) for name, step in with_models.items()}
+    print(pd.DataFrame(table).rename_axis(columns="rows").round(2).to_string())
+
+
+def cpu_seconds(work):
+    start = time.process_time()
+    work()
+    return time.process_time() - start
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--size", type=int, nargs=2, metavar=("ROWS", "PROMPTS"), help="measure only this size")
-    if size := parser.parse_args().size:
-        one_size(*size)
+    parser.add_argument("--each", action="store_true", help="only time each metric")
+    parser.add_argument("--model-rows", type=int, default=100, help="rows for the metrics that run a model")
+    given = parser.parse_args()
+    if given.size:
+        one_size(*given.size)
     else:
-        against_nltk()
-        growth()
+        if not given.each:
+            against_nltk()
+            growth()
+        each_metric(given.model_rows)

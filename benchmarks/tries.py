@@ -48,7 +48,7 @@ def truth(right, k, vote):
 
 
 def run_of(answers, lost):
-    """A run with a condition for each line of `answers` [condition, prompt, sample]. Answer 0 is right, and 3 is none."""
+    """`answers` is by condition, prompt and sample. Answer 0 is right, and 3 is none."""
     condition, prompt, sample = (place.ravel() for place in np.indices(answers.shape))
     answer, lost = answers.ravel(), lost.ravel()
     frame = pd.DataFrame({"condition_id": condition, "prompt_id": prompt, "sample_id": sample, "text": answer})
@@ -103,8 +103,9 @@ def holds(sweeps):
     table = pd.DataFrame(lines).T.rename_axis(["world", "prompts", "samples", "k", "vote"])
     print(table.round(3).to_string())
     for vote, own in table.groupby("vote"):
+        lowest = own[["coverage", "lowered"]].min(axis=None)
         print(
-            f"{'The vote' if vote else 'pass@k'}: lowest coverage {own[['coverage', 'lowered']].min(axis=None):.1%}, and "
+            f"{'The vote' if vote else 'pass@k'}: lowest coverage {lowest:.1%}, and "
             f"of a real difference {own['difference'].min():.1%}; most false findings {own['false'].max():.1%}"
         )
     return table[["coverage", "lowered", "difference"]].min(axis=None) >= 0.93 and table["false"].max() <= 0.05
