@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from llmlab.analysis.scoring import Metric, Scorer, bounded, majority, matches, pass_at, valid_json, valid_tool_call
+    from llmlab.analysis.scoring import Scorer, bounded, majority, matches, pass_at, valid_json, valid_tool_call
     from llmlab.chat.chat import Chat
     from llmlab.chat.reply import Reply
     from llmlab.client.budget import Budget
@@ -41,12 +41,12 @@ if TYPE_CHECKING:
     from llmlab.sweeps.estimate import Estimate
     from llmlab.sweeps.judge import judge
     from llmlab.sweeps.meaning import semantic_diversity
+    from llmlab.sweeps.metric import Metric
     from llmlab.sweeps.run import Run
 
 # Each name loads its module on first use, so that `import llmlab` and `llmlab --help` are instant.
 _MODULES = {
     "analysis.scoring": (
-        "Metric",
         "Scorer",
         "bounded",
         "majority",
@@ -85,6 +85,7 @@ _MODULES = {
     "sweeps.estimate": ("Estimate",),
     "sweeps.judge": ("judge",),
     "sweeps.meaning": ("semantic_diversity",),
+    "sweeps.metric": ("Metric",),
     "sweeps.run": ("Run",),
 }
 

@@ -21,8 +21,8 @@ def failures(samples: Samples, name: str | None = None, most: int | None = None)
     Where the score is a number, a reply fails by being worse than the run's mean.
     """
     info, frame = samples.info, samples.frame
-    if not (name := name or next(iter(info.scores), None)):
-        raise InputError("The run has no score, so nothing says which replies fail. Add one with run.score().")
+    if not (name := name or next((score for score in info.scores if has_failures(samples, score)), None)):
+        raise InputError("The run has no score of single replies, so none of them fails. Add one with run.score().")
     metric = require(samples, name)
     if metric.tries:
         return failures(samples, metric.tries.score, most)

@@ -33,7 +33,7 @@ class Tries:
 
     @property
     def title(self) -> str:
-        return f"{self.score}: " + (f"the vote of {self.k}" if self.answers else f"pass@{self.k}")
+        return f"Vote of {self.k} on {self.score}" if self.answers else f"pass@{self.k} on {self.score}"
 
     def values(self, samples: Samples) -> Floats:
         """For each scored row, its prompt's figure under its condition. NaN where that has under k scored rows."""
@@ -171,16 +171,18 @@ def vote_wins(right: tuple[int, ...], wrong: tuple[int, ...], n: int, k: int) ->
     """
     answers, total = Counter(right + wrong), 0.0
     for votes, copies in Counter(right).items():
-        rivals = answers - Counter([votes])
+        rivals = list((answers - Counter([votes])).items())
         for lead, chance in enumerate(_taken(votes, n, k)):
             if lead == 0 or chance < _NEGLIGIBLE:
                 continue
-            ties = min(sum(count for size, count in rivals.items() if size >= lead), k // lead - 1)
+            threats = [(size, count) for size, count in rivals if min(size, k - lead) >= lead]
+            harmless = _taken(n - votes - sum(size * count for size, count in threats), n, k)
+            ties = min(sum(count for _, count in threats), k // lead - 1)
             for y, weight in _gauss(ties // 2 + 1):
-                ways = _taken(n - sum(right + wrong), n, k)
-                for size, count in rivals.items():
+                ways = harmless
+                for size, count in threats:
                     behind = _taken(size, n, k)[: lead + 1].copy()
-                    behind[lead:] *= y
+                    behind[lead] *= y
                     ways = _times_power(ways, behind, count, k - lead + 1)
                 total += copies * chance * weight * ways[k - lead : k - lead + 1].sum()
     return round(float(total / _taken(n, n, k)[k]), 10)

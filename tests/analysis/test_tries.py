@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from benchmarks import tries as simulation
-from llmlab import InputError, Run, compare, majority, matches, pass_at
+from llmlab import InputError, Lab, Run, compare, majority, matches, pass_at
 from tests.analysis.sweeps import sweep, words_on
 
 
@@ -119,3 +119,14 @@ def test_the_intervals_hold(shape):
     found = simulation.cell("mostly hard", shape, 150)
     assert found[["coverage", "lowered", "difference"]].min() >= 0.93
     assert found["width"] < 0.7
+
+
+@pytest.mark.slow
+def test_heat_helps_the_embedded_model_far_more_with_32_tries_than_with_one():
+    factors = list(itertools.product([12, 14, 16, 17], [3, 6, 7]))
+    prompts = pd.DataFrame([{"prompt": f"What is {a} times {b}?", "expected": a * b} for a, b in factors])
+    run = Lab(store=False).sweep(prompts, "temperature", [0.1, 0.7], samples=32, max_tokens=20)
+    table = run.score(right=matches("number"), many=pass_at(32, "right")).summary()
+    gain = table[["right", "many"]].diff().iloc[1]
+    print(table[["right", "many"]])
+    assert gain["many"] > max(gain["right"], 0) + 0.2

@@ -5,12 +5,10 @@ from llmlab.analysis.scoring.formats import valid_json, valid_tool_call
 from llmlab.analysis.scoring.functions import bounded
 from llmlab.analysis.scoring.many import majority, pass_at
 from llmlab.analysis.scoring.matching import matches
-from llmlab.analysis.scoring.metric import Metric
 from llmlab.analysis.scoring.scorer import Scored, Scorer
 from llmlab.analysis.scoring.suggestion import suggest_rule
 
 __all__ = [
-    "Metric",
     "Scored",
     "Scorer",
     "apply_scorers",

@@ -2,6 +2,7 @@
 
 import inspect
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
@@ -27,6 +28,11 @@ class Row(dict[str, Any]):
         if not hasattr(dict, name):
             raise AttributeError(f"The row has no column {name!r}. {suggest(name, map(str, self))}")
         return super().__getattribute__(name)
+
+
+def each_row(rows: pd.DataFrame) -> Iterator[Row]:
+    names = list(rows.columns)
+    return (Row(zip(names, cells, strict=True)) for cells in rows.itertuples(index=False, name=None))
 
 
 def bounded(function: Any, low: float | None = None, high: float | None = None) -> Scorer:
@@ -86,10 +92,10 @@ class Function(Scorer):
         """The scores, and by position the errors that the function raised."""
         if hasattr(self.function, "score_frame"):
             return list(map(as_score, self.function.score_frame(rows))), {}
-        scores, errors, names = list[float | None](), {}, list(rows.columns)
-        for place, cells in enumerate(rows.itertuples(index=False, name=None)):
+        scores, errors = list[float | None](), {}
+        for place, row in enumerate(each_row(rows)):
             try:
-                scores.append(as_score(self.function(Row(zip(names, cells, strict=True)))))
+                scores.append(as_score(self.function(row)))
             except Exception as error:
                 scores.append(None)
                 errors[place] = f"{type(error).__name__}: {str(error)[:400]}"

@@ -87,7 +87,8 @@ def plot_tradeoff(samples: Samples, quality: str, look: Look, *, against: str = 
     title = f"{info.marked(metric.name, metric.title)} against {info.marked(other.name).replace('_', ' ')}"
     unplaced = [info.labels[number] for number in points.index[points["x_mean"].isna() | points["mean"].isna()]]
     layer = _layer(samples, metric, points, look, f"no point for {', '.join(unplaced)}" if unplaced else "")
-    across = f"{info.marked(other.name, other.title)}: {other.unit}"
+    named = info.marked(other.name, other.title)
+    across = other.unit if other.unit.startswith(named.lower()) else f"{named}: {other.unit}"
     layer = replace(layer, across=across, title=f"{title}, by {info.parameter}" if info.parameter else title)
     return add_layer(look.axes(height=5.2 + 0.2 * len(layer.points)), layer, partial(marks.draw_tradeoff, other))
 

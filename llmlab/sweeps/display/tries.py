@@ -33,7 +33,7 @@ def plot_tries(samples: Samples, name: str | None, look: Look) -> Axes:
     layer = Layer(
         across="k, the number of tries",
         metric=metric,
-        title=f"{info.marked(tries.score)}: {'the vote of k' if tries.answers else 'pass@k'}",
+        title=f"{'Vote of k' if tries.answers else 'pass@k'} on {info.marked(tries.score)}",
         about=captions.about(samples, captions.interval_kind(samples, metric, points)),
         warning=captions.warning(samples, name),
         points={names[number]: pd.DataFrame(points.xs(number, level=1)) for number in conditions},

@@ -1,16 +1,19 @@
 """A metric of the user's own."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing
 from dataclasses import replace
 from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
-from llmlab.analysis.scoring.functions import Function, as_score, checked_bounds
+from llmlab.analysis.scoring.functions import Function, Row, as_score, checked_bounds, each_row
 from llmlab.analysis.scoring.scorer import Scored, Scorer
 from llmlab.analysis.words import Flags
 from llmlab.errors import InputError
+from llmlab.protocol import Progress
+from llmlab.views.console import Painter
 
 
 class Metric(Scorer):
@@ -58,27 +61,32 @@ class Metric(Scorer):
 
     def score(self, name: str, frame: pd.DataFrame, answered: Flags) -> Scored:
         about = {"kind": self.level, "less_is_better": self.less_is_better, "title": self.title, "unit": self.unit}
-        function = self.function if self.level == "row" else _OfPrompts(name, self.function)
-        scored = Function(function, self.low, self.high).score(name, frame, answered)
-        # A table has no place for a note, and a mean of the rows that didn't raise would mislead.
-        for raised in scored.notes:
-            raise InputError(f"The metric {name} raised. {raised.quote}")
+        scored = Function(_Calls(name, self), self.low, self.high).score(name, frame, answered)
         if self.level == "prompt" and scored.pass_or_fail:  # the verdict is the prompt's, so no one reply fails it
             return replace(scored, pass_or_fail=False, about=about | {"low": 0, "high": 1})
         return replace(scored, about=about)
 
 
-class _OfPrompts:
-    """Gives each row the number of its prompt and condition."""
+class _Calls:
+    """Calls the function for each row or each prompt. An error ends it, since a table has no place for a note."""
 
-    def __init__(self, name: str, function: Callable[[pd.DataFrame], Any]) -> None:
-        self._name, self._function = name, function
+    def __init__(self, name: str, metric: Metric) -> None:
+        self._name, self._metric = name, metric
 
     def score_frame(self, rows: pd.DataFrame) -> list[float | None]:
-        scores = np.full(len(rows), None)
-        for places in rows.groupby(["condition_id", "prompt_id"], dropna=False).indices.values():
-            try:
-                scores[places] = as_score(self._function(rows.iloc[places].reset_index(drop=True)))
-            except Exception as error:
-                raise InputError(f"The metric {self._name} raised. {type(error).__name__}: {error}") from error
+        scores, done = np.full(len(rows), None), 0
+        with closing(Painter()) as painter:
+            for places, argument in self._arguments(rows):
+                try:
+                    scores[places] = as_score(self._metric.function(argument))
+                except Exception as error:
+                    raise InputError(f"The metric {self._name} raised {type(error).__name__}: {error}") from error
+                done += len(places)
+                painter(Progress(done, len(rows), "row"))
         return list(scores)
+
+    def _arguments(self, rows: pd.DataFrame) -> Iterator[tuple[Any, Row | pd.DataFrame]]:
+        if self._metric.level == "row":
+            return (([place], row) for place, row in enumerate(each_row(rows)))
+        cells = rows.groupby(["condition_id", "prompt_id"], dropna=False).indices.values()
+        return ((places, rows.iloc[places].reset_index(drop=True)) for places in cells)
