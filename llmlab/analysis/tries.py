@@ -95,7 +95,7 @@ class Tries:
                 found,
                 row_mean=cells.total(seen * cells.value) / cells.total(seen),
                 size=cells.total(seen) * blocks,
-                missing=np.where(is_whole, 0, np.minimum(1 - cells.total(seen) / prompts, 1 - 1e-12)),
+                missing=np.where(is_whole, 0, np.fmin(1 - cells.total(seen) / prompts, 1 - 1e-12)),
             )
 
     def _bounds(self, samples: Samples, cells: "_Cells") -> tuple[Floats, Floats]:

@@ -85,6 +85,7 @@ def test_tokens_that_a_schema_forces_are_not_nonsense():
     assert list(run.summary()["coherence"]) == [1, 1]
 
 
+@pytest.mark.slow
 def test_the_embedded_models_nonsense_is_named_by_its_own_logprobs_and_by_the_reader(tmp_path):
     run = Lab(store=False).sweep(
         "Write one sentence about the sea.", "temperature", [0.8, 1.2, 1.6], max_tokens=32, samples=4

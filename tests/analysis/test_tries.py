@@ -87,6 +87,11 @@ def test_one_lost_reply_could_have_solved_its_prompt():
     assert cold["p_high"] > 0.5 + 0.5 * 7 / 8
 
 
+def test_a_value_that_lost_every_reply_leaves_no_verdict():
+    run = products(lost=set(itertools.product(["1"], range(3), range(8))))
+    assert run.best(majority(3, "right")).withheld
+
+
 @pytest.mark.parametrize(
     ("scorer", "cause"),
     [
