@@ -1,4 +1,4 @@
-"""A slider's move in the explorer, against redrawing a matplotlib bar chart of the same distribution.
+"""A slider's move in the explorer and the tree, against redrawing a matplotlib bar chart of the same numbers.
 
 Each move is timed in the kernel, from the slider's new value to finished HTML or PNG. It includes the sampler's pass
 over the whole vocabulary on both sides, and the browser's painting on neither.
@@ -12,7 +12,8 @@ import time
 import numpy as np
 from matplotlib.figure import Figure
 
-from llmlab import Lab
+from llmlab import Lab, normalize
+from llmlab.sampling import order_of
 
 MOVES = 30
 DRAGS = {
@@ -22,13 +23,27 @@ DRAGS = {
 }
 
 
+def explorer_rows(explorer):
+    return [(row.text, row.raw, row.final) for row in explorer.exploration.outlook().rows]
+
+
+def tree_rows(tree):
+    branches = tree.replies.branches(tree.replies.weights(normalize(tree.settings), order_of(tree.order)))
+    return [("".join(branch.tokens), None, branch.probability) for branch in branches]
+
+
+VIEWS = {"explorer": (Lab.explore, explorer_rows), "tree": (Lab.tree, tree_rows)}
+
+
 def chart(rows):
     """The figure that a notebook would make under `interact`."""
     figure = Figure()
     ax, places = figure.subplots(), np.arange(len(rows))
-    ax.barh(places - 0.2, [row.raw for row in rows], 0.4)
-    final = ax.barh(places + 0.2, [row.final for row in rows], 0.4)
-    ax.set_yticks(places, [repr(row.text) for row in rows], parse_math=False)
+    names, raws, finals = zip(*rows, strict=True)
+    if None not in raws:
+        ax.barh(places - 0.2, raws, 0.4)
+    final = ax.barh(places + 0.2, finals, 0.4)
+    ax.set_yticks(places, [repr(name) for name in names], parse_math=False)
     ax.set_xlim(0, 1)
     return figure, final
 
@@ -42,18 +57,18 @@ def median_ms(move, values):
     return 1000 * statistics.median(times)
 
 
-def measure(lab, parameter, held):
-    explorer = lab.explore("Once upon a time, there was a", **held)
+def measure(lab, make, rows_of, parameter, held):
+    explorer = make(lab, "Once upon a time, there was a", **held)
     slider, pages = explorer.controls[parameter].slider, set()
     values = slider.options[len(slider.options) // 4 :: 7]
-    kept_figure, kept_bars = chart(explorer.outlook.rows)
+    kept_figure, kept_bars = chart(rows_of(explorer))
     # The charts get the same numbers from an explorer that has no widget to update.
-    twin = lab.explore("Once upon a time, there was a", **held)
+    twin = make(lab, "Once upon a time, there was a", **held)
     twin.close()
 
     def rows_at(value):
         setattr(twin.settings, parameter, value)
-        return twin.exploration.outlook().rows
+        return rows_of(twin)
 
     def drag(value):
         slider.value = value
@@ -75,10 +90,12 @@ def measure(lab, parameter, held):
 
 def main():
     lab = Lab(store=False)
-    print(f"{'median ms per move':34}{'llmlab':>8}{'redrawn chart':>16}{'ratio':>8}{'kept figure':>14}{'ratio':>8}")
-    for name, (parameter, held) in DRAGS.items():
-        ours, redrawn, kept = measure(lab, parameter, held)
-        print(f"{name:34}{ours:8.2f}{redrawn:16.1f}{redrawn / ours:7.0f}x{kept:14.1f}{kept / ours:7.0f}x")
+    for view, (make, rows_of) in VIEWS.items():
+        title = f"{view}: median ms per move"
+        print(f"{title:34}{'llmlab':>8}{'redrawn chart':>16}{'ratio':>8}{'kept figure':>14}{'ratio':>8}")
+        for name, (parameter, held) in DRAGS.items():
+            ours, redrawn, kept = measure(lab, make, rows_of, parameter, held)
+            print(f"{name:34}{ours:8.2f}{redrawn:16.1f}{redrawn / ours:7.0f}x{kept:14.1f}{kept / ours:7.0f}x")
 
 
 if __name__ == "__main__":

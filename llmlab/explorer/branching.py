@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from llmlab.client.client import Client
 from llmlab.errors import InputError
+from llmlab.explorer.characters import whole_characters
 from llmlab.explorer.inspection import Author, author_of, is_constrained, tokens_of
 from llmlab.protocol import RunInfo, ignore
 from llmlab.sampling import History, explain
@@ -78,9 +79,12 @@ async def _by_token(author: Author, info: RunInfo, old: Any, new: Any) -> dict[s
     if position is None:
         return fork
     rivals = {side: tokens[position] for side, tokens in texts.items() if position < len(tokens)}
-    for side, token_id in rivals.items():
-        fork[f"{side}_token"] = model.token_text(token_id)
-        fork[f"{side}_rest"] = model.decode(texts[side][position + 1 :])
+    for side in rivals:
+        # A token may be part of a character, and then the whole of that is shown.
+        pieces = whole_characters([model.token_text(token) for token in texts[side]])
+        fork[f"{side}_token"], places = next(piece for piece in pieces if position in piece[1])
+        fork[f"{side}_rest"] = model.decode(texts[side][places.stop :])
+        fork["shared"] = model.decode(shared[: places.start])
     for when, row in (("before", old), ("after", new)):
         condition = info.conditions[row.condition_id]
         if len(rivals) == 2 and not is_constrained(condition):

@@ -4,6 +4,7 @@ import math
 
 from llmlab.errors import InputError
 from llmlab.explorer.bars import percent
+from llmlab.explorer.characters import whole_characters
 from llmlab.protocol import Completion
 from llmlab.views.html import Html, render, visible
 
@@ -23,14 +24,23 @@ def coloured(completion: Completion) -> Html:
     markup = render(
         "explorer/coloured",
         tokens=[
-            (token.replace("\n", "↵\n"), _shade(chance), _hover(token, chance, others))
-            for token, chance, others in zip(completion.tokens, chances, rivals, strict=True)
+            (
+                text.replace("\n", "↵\n"),
+                _shade(_together([chances[place] for place in places])),
+                "\n\n".join(_hover(completion.tokens[place], chances[place], rivals[place]) for place in places),
+            )
+            for text, places in whole_characters(completion.tokens)
         ],
         legend=[(f"{100 * chance:g}%", _shade(chance)) for chance in LEGEND],
         kind=KINDS[completion.logprobs_kind or "unknown"],
         unknown=None in chances,
     )
     return Html(markup, f"{len(chances)} tokens, coloured by probability")
+
+
+def _together(chances: list[float | None]) -> float | None:
+    known = [chance for chance in chances if chance is not None]
+    return math.prod(known) if len(known) == len(chances) else None
 
 
 def _shade(chance: float | None) -> float | None:

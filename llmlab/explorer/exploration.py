@@ -1,7 +1,7 @@
 """Writing a text one token at a time, with the distribution in view. Only a step calls the model."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from llmlab.client.client import Client
@@ -27,10 +27,10 @@ class Exploration:
         self._source: Source
         self._steps: list[Forecaster | None] = []  # one more than `chosen`; None once the reply has ended
 
-    async def begin(self, source: Source, emit: Emit) -> None:
-        """Start again from `source`. If that fails, the text so far stays."""
-        first = await _step(source, [], emit)
-        self._source, self.chosen, self._steps = source, [], [first]
+    async def begin(self, source: Source, emit: Emit, chosen: Sequence[ChosenToken] = ()) -> None:
+        """Start from `source`, with these tokens already chosen."""
+        self._steps = [await _step(source, list(chosen[:count]), emit) for count in range(len(chosen) + 1)]
+        self._source, self.chosen = source, list(chosen)
 
     @property
     def text(self) -> str:

@@ -40,14 +40,22 @@ class Candidates:
 
 
 class Source(Protocol):
+    is_whole: bool  # no token is unseen
+
     async def after(self, chosen: Sequence[ChosenToken], emit: Emit) -> Candidates | None:
         """What could follow the chosen tokens, or None if the reply has ended."""
 
     def join(self, chosen: Sequence[ChosenToken]) -> str: ...
 
+    def ends_reply(self, token_id: int) -> bool:
+        """As far as is known without asking."""
+        return False
 
-class LocalModel:
+
+class LocalModel(Source):
     """The whole vocabulary, from the logits that the local engine samples from."""
+
+    is_whole = True
 
     def __init__(self, client: Client, model: Inspectable, prompt: Prompt) -> None:
         self._model = model
@@ -57,7 +65,7 @@ class LocalModel:
         history = History(
             await self._model.encode(self._request, emit), [choice.token_id for choice in chosen], self._model
         )
-        if chosen and self._model.ends_reply(chosen[-1].token_id):
+        if chosen and self.ends_reply(chosen[-1].token_id):
             return None
         logits = (await self._model.logits([*history.prompt, *history.generated]))[-1]
         origin = f"The whole vocabulary of {self._request.model}."
@@ -66,9 +74,14 @@ class LocalModel:
     def join(self, chosen: Sequence[ChosenToken]) -> str:
         return self._model.decode([choice.token_id for choice in chosen])
 
+    def ends_reply(self, token_id: int) -> bool:
+        return self._model.ends_reply(token_id)
 
-class Server:
+
+class Server(Source):
     """A server's `top_logprobs`. Each step is a request for one token."""
+
+    is_whole = False
 
     def __init__(self, client: Client, prompt: Prompt) -> None:
         self._client = client
@@ -114,7 +127,7 @@ class Server:
         return [*as_messages(self._prompt), {"role": "assistant", "content": self.join(chosen)}]
 
 
-class MadeUp:
+class MadeUp(Source):
     """The same probabilities at every step, so that only the penalties tell the steps apart."""
 
     def __init__(self, probabilities: Mapping[str, float]) -> None:

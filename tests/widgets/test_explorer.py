@@ -1,4 +1,5 @@
 import math
+import re
 
 import pytest
 
@@ -147,3 +148,34 @@ def test_an_unknown_order_is_refused(lab):
 
 def test_a_viewer_without_widgets_gets_a_picture(lab):
     assert lab.explore(THREE)._repr_mimebundle_()["image/png"].startswith("iVBOR")
+
+
+def test_as_chat_keeps_the_tokens_that_were_chosen(lab):
+    explorer = lab.explore(STORY)
+    explorer.pick(" little")
+    plain = explorer.frame
+    explorer.chat.value = True
+    assert explorer.text == " little"
+    assert not explorer.frame.equals(plain)
+    explorer.chat.value = False
+    assert explorer.frame.equals(plain)
+
+
+def test_a_line_break_in_the_prompt_can_be_seen_and_typed(lab):
+    explorer = lab.explore("Roses are red,\n")
+    assert (explorer.prompt.value, "red,↵" in explorer.so_far.value) == ("Roses are red,↵", True)
+    explorer.prompt.value = "One↵Two"
+    assert explorer.frame.equals(lab.explore("One\nTwo").frame)
+
+
+def test_a_character_of_several_tokens_is_shown_whole(lab):
+    counting = raw("一二三四五六七八九十，一二三四五六七八九")
+    reply = lab.ask(counting, temperature=0, max_tokens=6)
+    assert "\\x" in "".join(reply.completion.tokens)
+    shown = re.sub(r"<[^>]*>", "", reply.coloured().markup)
+    assert reply.text in shown and "\\x" not in shown
+    run = lab.sweep(
+        counting, "logit_bias", ["off", {reply.completion.token_ids[1]: False}], temperature=0, samples=1, max_tokens=6
+    )
+    fork = run.branches().frame.iloc[0]
+    assert (fork.position, fork.shared + fork.old_token + fork.old_rest) == (1, reply.text)
