@@ -79,7 +79,7 @@ def measure(lab, make, rows_of, parameter, held):
 
     def update(value):
         for bar, row in zip(kept_bars, rows_at(value), strict=True):
-            bar.set_width(row.final)
+            bar.set_width(row[-1])
         kept_figure.savefig(io.BytesIO(), format="png")
 
     timings = [median_ms(move, values) for move in (drag, redraw, update)]
