@@ -11,6 +11,7 @@ from llmlab.analysis.measure import Measure, column
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.words import Flags, Floats
 from llmlab.protocol.completion import PLACEHOLDER_LOGPROB
+from llmlab.settings.catalogue import may_cut
 
 _DEAREST_OUTPUT = 8  # times the price of a prompt token
 _MOSTLY_LOOP = 0.25  # of a reply's word triples
@@ -31,9 +32,11 @@ def _cost_limit(samples: Samples) -> Floats:
 
 def _kept_limit(samples: Samples) -> Floats:
     """top_k, or where nothing cuts, the whole vocabulary, which is then what was kept."""
-    sent = pd.DataFrame(list(samples.frame["sent"]), columns=["top_k", "top_p", "min_p"], dtype=float)
-    by_mass = (sent["top_p"] < 1) | (sent["min_p"] > 0)
-    return np.where(sent["top_k"] > 0, sent["top_k"], np.where(by_mass, np.nan, samples.numbers("kept")))
+    sent = [condition.sent for condition in samples.info.conditions]
+    counts = np.array([one.get("top_k") for one in sent], dtype=float)
+    uncut = np.array([not may_cut(one) for one in sent])
+    own = samples.frame["condition_id"].to_numpy(int)
+    return np.where(counts[own] > 0, counts[own], np.where(uncut[own], samples.numbers("kept"), np.nan))
 
 
 def _diversity(samples: Samples) -> Floats:
@@ -148,6 +151,16 @@ METRICS = {
             compute=column("completion_tokens"),
             ceiling=lambda samples: samples.limit,
             missing=f"{_NO_USAGE}; 'words' works without them",
+        ),
+        Measure(
+            name="reasoning_tokens",
+            in_tokens=True,
+            title="Reasoning",
+            unit="reasoning tokens per reply",
+            compute=column("reasoning_tokens"),
+            ceiling=lambda samples: samples.limit,
+            less_is_better=True,
+            missing="the provider reported no count of reasoning tokens",
         ),
         Measure(
             name="words",

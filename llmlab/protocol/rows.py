@@ -49,7 +49,7 @@ COLUMNS = {
 }
 CAUSED_BY_REPLY = ("invalid", "filtered", "timeout")
 RowKey = tuple[int, int, int]  # the numbers of a row's prompt, condition and sample
-RESERVED = {*COLUMNS, "entropy", "kept"}
+RESERVED = {*COLUMNS, "entropy", "kept", "reader_surprise"}
 
 
 def free_name(name: str, taken: Container[str]) -> str:

@@ -72,10 +72,19 @@ def sweepable(name: str) -> Parameter:
 
 
 def is_certain(sent: Mapping[str, Any]) -> bool:
-    """Whether these settings leave nothing to chance. Of a stage that isn't a shipped one, that can't be known."""
-    may_draw = any(stage.is_random and stage.is_on(sent) for stage in SHIPPED)
-    is_shipped = all(name in (*PARAMETERS, *LISTINGS, "max_tokens", "stop", "seed") for name in sent)
-    return any(stage.is_greedy(sent) for stage in SHIPPED) and is_shipped and not may_draw
+    """Whether these settings leave nothing to chance."""
+    may_draw = _has_own_stage(sent) or any(stage.is_random and stage.is_on(sent) for stage in SHIPPED)
+    return not may_draw and any(stage.is_greedy(sent) for stage in SHIPPED)
+
+
+def may_cut(sent: Mapping[str, Any]) -> bool:
+    """Whether these settings may cut unlikely tokens."""
+    return _has_own_stage(sent) or any(stage.truncates and stage.is_on(sent) for stage in SHIPPED)
+
+
+def _has_own_stage(sent: Mapping[str, Any]) -> bool:
+    """Nothing is known of what one does, least of all in a run that was made elsewhere."""
+    return any(name not in (*PARAMETERS, *LISTINGS, "max_tokens", "stop", "seed") for name in sent)
 
 
 def suggest(name: object, names: Iterable[str]) -> str:
@@ -83,6 +92,3 @@ def suggest(name: object, names: Iterable[str]) -> str:
     known = list(names)
     nearest = difflib.get_close_matches(str(name).lower(), known, n=1)
     return (f"Did you mean {nearest[0]!r}? " if nearest else "") + f"The names are: {', '.join(known)}."
-
-
-greedy_settings = is_certain

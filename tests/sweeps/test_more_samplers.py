@@ -5,6 +5,7 @@ import pytest
 
 from llmlab import InputError, Lab, Run, Settings, SweepRefused, normalize, raw
 from llmlab.settings.extra import extra
+from llmlab.sweeps.display.provenance import held_fixed
 
 CALL = {"samples": 2, "max_tokens": 6, "progress": False}
 
@@ -133,3 +134,21 @@ def test_a_sweep_of_a_field_is_refused_as_any_other(server, stub, local):
     with pytest.raises(InputError, match=r"extra\(NAME\)"):
         server.sweep("Hi", "reasoning_effort", ["low"], **CALL)
     assert not stub.bodies
+
+
+def test_reasoning_tokens_are_plotted_beside_it(server, stub):
+    def reply(body):
+        thought = {"low": 2, "high": 40}[body["reasoning_effort"]]
+        usage = {"prompt_tokens": 9, "completion_tokens": thought + 1}
+        usage |= {"total_tokens": thought + 10, "completion_tokens_details": {"reasoning_tokens": thought}}
+        return {"choices": [{"message": {"content": "Yes"}, "finish_reason": "stop"}], "usage": usage}
+
+    stub.reply = reply
+    run = server.sweep("Hi", extra("reasoning_effort"), ["low", "high"], **CALL | {"max_tokens": 64})
+    assert run.summary("reasoning_tokens")["reasoning_tokens"].tolist() == [2, 40]
+    assert "Reasoning" in [ax.get_title() for ax in run.plot().axes]
+
+
+def test_a_number_that_stands_for_off_is_not_said_to_be_held(stub):
+    run = Lab("llamacpp/m", base_url=stub.url).sweep("Hi", "temperature", [0.5, 1], min_p=0, **CALL)
+    assert held_fixed(run.info) == "held fixed: min_p=0, max_tokens=6"

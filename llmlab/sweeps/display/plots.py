@@ -55,6 +55,8 @@ def plot_overview(samples: Samples, look: Look, without: str | None = None) -> F
     length, scores = length_metric(samples), [score for score in info.scores if score != without]
     variety = ["diversity" if has_figures(samples, "diversity") else "repetition", *signs_of_sense(samples)[:1]]
     rest = [length, *(["cut_off"] if info.parameter and info.variants else _BARS)]
+    if (samples.numbers("reasoning_tokens") > 0).any():
+        scores.append("reasoning_tokens")
     first = [*scores, *variety][0]
     mapped = first if info.factor and info.parameter and not without and has_figures(samples, first) else None
     if (bool(mapped) + len(scores) + len(variety) + len(rest)) % 2:

@@ -6,7 +6,8 @@ from typing import Any
 
 from llmlab.protocol import ConditionInfo, RunInfo
 from llmlab.protocol.notes import counted, listed
-from llmlab.settings import OFF
+from llmlab.settings import OFF, PARAMETERS
+from llmlab.settings.stored import read_stored, resolve
 
 SERVER = "address or headers"
 HIDDEN = "(left out)"
@@ -30,13 +31,23 @@ def traits(condition: ConditionInfo) -> dict[str, Any]:
     """All that it sent but the prompts, by a name that a reader knows."""
     named = {"system prompt": condition.system, "template": condition.template, "sampler order": condition.order}
     own = {name: fact for name, fact in named.items() if fact}
-    return {"model": condition.model_name} | condition.sent | condition.extra_body | condition.options | own
+    sent = {name: value for name, value in condition.sent.items() if not _stands_for_off(condition, name)}
+    return {"model": condition.model_name} | sent | condition.extra_body | condition.options | own
+
+
+def _stands_for_off(condition: ConditionInfo, name: str) -> bool:
+    """Some servers are told "off" with a number, such as a top_k of 0 or 101."""
+    parameter = PARAMETERS.get(name)
+    if parameter is None or not parameter.follows_rule:
+        return False
+    is_off = resolve(parameter, read_stored(parameter, condition.settings.get(name))) is None
+    return is_off and name not in condition.extra_body and parameter.neutral in (None, condition.sent[name])
 
 
 def differing(info: RunInfo) -> list[str]:
     """The names of the traits that the conditions don't share, the swept parameter aside."""
     each = [traits(condition) for condition in info.conditions]
-    names = dict.fromkeys(name for own in each for name in own if name != info.parameter)
+    names = dict.fromkeys(name for own in each for name in own if name != _swept_field(info))
     # A server has no order that we know of, which is no difference of its own.
     if len({condition.order for condition in info.conditions} - {None}) < 2:
         names.pop("sampler order", None)
@@ -48,7 +59,7 @@ def differing(info: RunInfo) -> list[str]:
 
 
 def shared_traits(info: RunInfo) -> dict[str, Any]:
-    apart = {*differing(info), info.parameter}
+    apart = {*differing(info), _swept_field(info)}
     return {name: fact for name, fact in traits(info.conditions[0]).items() if name not in apart}
 
 
@@ -79,6 +90,11 @@ def in_words(name: str, fact: Any, *, texts: bool = True) -> str:
     if name in ("model", "sampler order", SERVER):
         return str(fact)
     return json.dumps(fact, ensure_ascii=False) if texts else HIDDEN
+
+
+def _swept_field(info: RunInfo) -> str:
+    """Of a field within a table, that table."""
+    return (info.parameter or "").partition(".")[0]
 
 
 def _settings(info: RunInfo) -> Mapping[str, Any]:
