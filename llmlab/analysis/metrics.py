@@ -5,14 +5,16 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from llmlab.analysis import variety
+from llmlab.analysis import coherence, variety
 from llmlab.analysis.intervals import RATE, SHARE, Scale, combined
 from llmlab.analysis.measure import Measure, column
 from llmlab.analysis.samples import Samples
-from llmlab.analysis.words import Floats
+from llmlab.analysis.words import Flags, Floats
 from llmlab.protocol.completion import PLACEHOLDER_LOGPROB
+from llmlab.settings.catalogue import may_cut
 
 _DEAREST_OUTPUT = 8  # times the price of a prompt token
+_MOSTLY_LOOP = 0.25  # of a reply's word triples
 _NO_USAGE = "the provider reported no token counts"
 _NOT_INSPECTED = "it has to be computed first, with run.inspect() on the embedded model"
 _ONE_REPLY = "it needs two or more non-empty replies to a prompt"
@@ -30,9 +32,11 @@ def _cost_limit(samples: Samples) -> Floats:
 
 def _kept_limit(samples: Samples) -> Floats:
     """top_k, or where nothing cuts, the whole vocabulary, which is then what was kept."""
-    sent = pd.DataFrame(list(samples.frame["sent"]), columns=["top_k", "top_p", "min_p"], dtype=float)
-    by_mass = (sent["top_p"] < 1) | (sent["min_p"] > 0)
-    return np.where(sent["top_k"] > 0, sent["top_k"], np.where(by_mass, np.nan, samples.numbers("kept")))
+    sent = [condition.sent for condition in samples.info.conditions]
+    counts = np.array([one.get("top_k") for one in sent], dtype=float)
+    uncut = np.array([not may_cut(one) for one in sent])
+    own = samples.frame["condition_id"].to_numpy(int)
+    return np.where(counts[own] > 0, counts[own], np.where(uncut[own], samples.numbers("kept"), np.nan))
 
 
 def _diversity(samples: Samples) -> Floats:
@@ -48,6 +52,18 @@ def _end_loop(samples: Samples) -> Floats:
     # The last word of a cut-off reply may be half a word, which would hide the loop.
     whole_words = samples.corpus.first(samples.corpus.lengths - samples.cut)
     return samples.over_texts(variety.ends_in_loop, whole_words, samples.has_text)
+
+
+def loops(samples: Samples) -> Flags:
+    """Replies that a loop ran to the token limit. A refrain, or a row of dashes at the cut, is not one."""
+    if not samples.cut.any():
+        return samples.cut
+    stuck = samples.cut & (METRICS["end_loop"].of(samples) == 1)
+    return np.asarray(stuck & (METRICS["repetition"].of(samples) >= _MOSTLY_LOOP))
+
+
+def _coherence(samples: Samples) -> Floats:
+    return np.asarray((1 - NONSENSE.of(samples)) * ~loops(samples))
 
 
 def _unique_share(samples: Samples) -> Floats:
@@ -93,6 +109,7 @@ def _log_perplexity(samples: Samples) -> Floats:
         return np.where(usable, pooled + (surprise - pooled * tokens) / mean_tokens, np.nan)
 
 
+NONSENSE = Measure(name="nonsense of a reply", title="Nonsense", compute=coherence.nonsense)
 METRICS = {
     metric.name: metric
     for metric in (
@@ -103,8 +120,18 @@ METRICS = {
             compute=_diversity,
             # One unseen odd reply is in many pairs, so it can raise the mean far more than an unseen twin lowers it.
             scale=Scale(0, 1, reach=(1, 1.5), rows_for_spread=3),
+            fooled=True,
             needs_text=True,
             missing=_ONE_REPLY,
+        ),
+        Measure(
+            name="coherence",
+            title="Coherence",
+            unit="replies with no nonsense or loop",
+            compute=_coherence,
+            scale=RATE,
+            needs_text=True,
+            missing="its replies came with no logprobs; run.read() has the embedded model read them",
         ),
         Measure(
             name="repetition",
@@ -112,6 +139,7 @@ METRICS = {
             unit="share of word triples reused",
             compute=_repetition,
             scale=SHARE,
+            fooled=True,
             less_is_better=True,
             needs_text=True,
         ),
@@ -123,6 +151,16 @@ METRICS = {
             compute=column("completion_tokens"),
             ceiling=lambda samples: samples.limit,
             missing=f"{_NO_USAGE}; 'words' works without them",
+        ),
+        Measure(
+            name="reasoning_tokens",
+            in_tokens=True,
+            title="Reasoning",
+            unit="reasoning tokens per reply",
+            compute=column("reasoning_tokens"),
+            ceiling=lambda samples: samples.limit,
+            less_is_better=True,
+            missing="the provider reported no count of reasoning tokens",
         ),
         Measure(
             name="words",
@@ -193,6 +231,7 @@ METRICS = {
             compute=_log_perplexity,
             scale=Scale(reach=(0.5, 0.35)),
             in_logs=True,
+            fooled=True,
             less_is_better=True,
             log_axis=True,
             missing="it needs logprobs from before temperature and truncation, such as the embedded model gives",

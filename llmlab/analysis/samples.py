@@ -10,7 +10,7 @@ from llmlab.analysis.intervals import Over, combined
 from llmlab.analysis.words import Corpus, Flags, Floats, Ints
 from llmlab.errors import InputError
 from llmlab.protocol import RunInfo
-from llmlab.settings.catalogue import greedy_settings
+from llmlab.settings.catalogue import is_certain
 
 _COUNTS = ("prompt_tokens", "completion_tokens", "total_tokens")
 FEWEST_PROMPTS = 20  # to speak of other prompts like them
@@ -53,10 +53,7 @@ class Samples:
     @cached_property
     def content(self) -> "pd.Series[str]":
         """What each reply said, its tool calls included. A failed row said nothing."""
-        content = self.frame["text"].fillna("").reset_index(drop=True)
-        calls = self.frame["tool_calls"].reset_index(drop=True).dropna()
-        if len(calls):
-            content[calls.index] += ["".join(f" {c['name']} {c['arguments']}" for c in made) for made in calls]
+        content = content_of(self.frame)
         return content if self.answered.all() else content.where(self.answered, "")
 
     @cached_property
@@ -93,7 +90,7 @@ class Samples:
     def greedy(self) -> Flags:
         """For each group, whether it was decoded without chance, so that more samples would show nothing new."""
         # A server's greedy replies can vary.
-        certain = np.array([bool(one.order and greedy_settings(one.sent)) for one in self.info.conditions])
+        certain = np.array([bool(one.order and is_certain(one.sent)) for one in self.info.conditions])
         return np.asarray(self.count(~certain[self.frame["condition_id"].to_numpy(int)]) == 0)
 
     def numbers(self, column: str) -> Floats:
@@ -149,6 +146,14 @@ class Samples:
         for batch in chosen.batches(sets):
             values[rows[batch]] = measure(chosen.take(batch), pd.factorize(sets[batch])[0])
         return values
+
+
+def content_of(frame: pd.DataFrame) -> "pd.Series[str]":
+    content = frame["text"].fillna("").reset_index(drop=True)
+    calls = frame["tool_calls"].reset_index(drop=True).dropna()
+    if len(calls):
+        content[calls.index] += ["".join(f" {c['name']} {c['arguments']}" for c in made) for made in calls]
+    return content
 
 
 def scope_of(over: str | None, prompts: int) -> Over:
