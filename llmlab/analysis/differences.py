@@ -57,12 +57,13 @@ def contrasts(
         found, mixed, alike = _paired_rows(samples, metric, metric.scale, sides)
     else:
         found, mixed, alike = metric.estimator.gaps(samples, sides), np.zeros(len(sides), bool), np.zeros(len(sides))
-    low, high = found.interval(alpha)
+    looks = samples.info.tuning.rounds if samples.info.tuning else 1  # any of them could have been the last
+    low, high = found.interval(alpha / looks)
     table = pd.DataFrame({"difference": found.mean, "low": low, "high": high}).round(14) + 0.0
     if metric.in_logs:
         table = table.clip(upper=700).apply(np.exp).rename(columns={"difference": "ratio"})
-    p_holm = adjusted(found, picked=picked)
-    verdicts = _verdicts(found, metric, p_holm, mixed, alike, picked)
+    p_holm = np.minimum(adjusted(found, picked=picked) * looks, 1)
+    verdicts = _verdicts(found, metric, p_holm, mixed, alike, picked, ALPHA / looks)
     return table.assign(pairs=found.n, p_holm=p_holm, verdict=pd.array(verdicts, dtype="string"))
 
 
@@ -100,11 +101,13 @@ def _partners(samples: Samples, usable: Flags, sides: Ints) -> tuple[Ints, Ints,
     return joined["pair"].to_numpy(), joined["row"].to_numpy(), joined["partner"].to_numpy()
 
 
-def _verdicts(found: Means, metric: Measure, p_holm: Floats, mixed: Flags, alike: Floats, picked: bool) -> list[str]:
+def _verdicts(
+    found: Means, metric: Measure, p_holm: Floats, mixed: Flags, alike: Floats, picked: bool, alpha: float
+) -> list[str]:
     seen = found.as_if_complete()
-    (low, high), (seen_low, seen_high) = found.interval(), seen.interval()
+    (low, high), (seen_low, seen_high) = found.interval(alpha), seen.interval(alpha)
     # The missing rows matter if they undo a finding, leave more open than chance does, or are most of the rows.
-    is_open = (adjusted(seen, picked=picked) <= ALPHA) | (high - low > 2 * (seen_high - seen_low))
+    is_open = (adjusted(seen, picked=picked) <= alpha) | (high - low > 2 * (seen_high - seen_low))
     is_open = (found.missing > 0) & (is_open | (found.missing >= 0.5))
     sign = "" if metric.in_logs else "±"
     within = [f"within {sign}{margin_in_words(margin, metric)}" for margin in np.nan_to_num(np.maximum(-low, high))]

@@ -70,6 +70,14 @@ def _gaps(samples: Samples) -> Iterator[Note]:
         done = f"{len(samples):,} of {counted(info.planned, 'row')}"
         fact = f"The run is unfinished: it has {done}. The intervals allow for any outcome of the rest."
         yield Note("unfinished", fact, fix="Run it again, or with fewer samples.", brief=f"unfinished: {done}")
+    if info.tuning:
+        fact = (
+            "These rows were drawn in rounds, and a condition was dropped once it could not beat the leader by the "
+            "margin. Verdicts allow for that, but a condition's own interval does not."
+        )
+        if len(samples) and np.ptp(samples.count(samples.sample == 0)):
+            fact += " One that saw fewer prompts has its means adjusted for how hard those were."
+        yield Note("tuned", fact, brief="tuned, so the counts differ")
     own_fault = samples.frame["error_kind"].isin(CAUSED_BY_REPLY).to_numpy()
     for kind, failed, fate in (
         (
@@ -96,7 +104,7 @@ def _gaps(samples: Samples) -> Iterator[Note]:
         if unscored.any() and not metric_named(score, samples).estimator:
             fact = f"Answered, but with no {score} score: {where(samples, unscored)}. Its means leave them out."
             yield Note("unscored", fact, score=score)
-    if info.samples == 1:
+    if info.samples == 1 and not info.tuning:
         lacks = "no diversity" if samples.over == "prompts" else "no interval and no diversity"
         yield Note("one sample", f"One sample per prompt gives {lacks}.", fix="Use more samples.")
 

@@ -10,7 +10,9 @@ from llmlab.analysis.conditions import plainest
 from llmlab.analysis.differences import DIFFERS, MISSING_ROWS, OTHER_MODEL, against
 from llmlab.analysis.intervals import Over
 from llmlab.analysis.measure import Measure
+from llmlab.analysis.race import Duel
 from llmlab.analysis.samples import Samples
+from llmlab.analysis.standings import duels_with, raced
 from llmlab.analysis.summary import curve, draws_of
 from llmlab.analysis.words import Flags
 from llmlab.protocol import ScoreInfo
@@ -26,6 +28,7 @@ class Selection:
     held_out: float
     minimize: bool
     passed_over: list[int]  # their text breaks down, which this metric would reward
+    duels: dict[int, Duel]  # every other condition against the winner, if the run was tuned for this
 
     def with_verdict(self, *verdicts: str) -> list[int]:
         return list(self.gaps.index[self.gaps["verdict"].isin(verdicts)])
@@ -51,12 +54,14 @@ def choose(samples: Samples, metric: Measure, *, minimize: bool | None = None) -
     winner = plainest(samples.info, list(means.index[means == (means.min() if minimize else means.max())]))
     baseline = winner, samples.info.labels[winner]
     gaps = against(samples, metric, {number: baseline for number in means.index if number != winner}, picked=True)
+    if duels := duels_with(winner, samples, metric, minimize=minimize):
+        gaps = raced(gaps, duels, metric, minimize=minimize)
     # Complete pairs can disagree with the means about who is ahead, and a condition that is ahead there isn't beaten.
     is_ahead = gaps["ratio"] > 1 if metric.in_logs else gaps["difference"] > 0
     beaten = ((gaps["verdict"] == DIFFERS) & (is_ahead == minimize)).to_numpy(bool)
     losers, ties = (gaps.index[flags].tolist() for flags in (beaten, ~beaten))
     held_out = _held_out(samples, metric, minimize, unfit)
-    return Selection(winner, points, gaps, losers, ties, held_out, minimize, points.index[unfit].tolist())
+    return Selection(winner, points, gaps, losers, ties, held_out, minimize, points.index[unfit].tolist(), duels)
 
 
 def halved_by(samples: Samples, metric: Measure) -> Over:

@@ -10,6 +10,7 @@ from llmlab.analysis.intervals import Means, Over, Scale, estimate
 from llmlab.analysis.lookup import metric_named
 from llmlab.analysis.measure import Measure
 from llmlab.analysis.metrics import METRICS
+from llmlab.analysis.race import levelling
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.words import Flags, Floats
 from llmlab.errors import InputError
@@ -66,6 +67,9 @@ def curve(samples: Samples, metric: Measure) -> pd.DataFrame:
     found = metric.estimator.means(samples) if metric.estimator else means_of(samples, metric, metric.of(samples))
     low, high = found.interval() if metric.scale else np.full((2, samples.groups), np.nan)
     points = pd.DataFrame({"mean": found.mean, "low": low, "high": high})
+    if samples.info.tuning and not metric.estimator and len(samples):
+        shift = levelling(metric.of(samples), samples.group, samples.prompt, samples.groups)
+        points = points.add(shift, axis=0).clip(pd.Series(found.floor), pd.Series(found.ceiling), axis=0)
     if metric.in_logs:
         points = points.clip(upper=700).apply(np.exp)
     return points.round(14).assign(n=found.n)

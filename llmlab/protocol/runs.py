@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Self
 
 from llmlab.protocol.notes import Note
+from llmlab.protocol.tunings import TuningInfo
 
 READER = "reader"  # the kind of the note that names the model which read a run's replies
 
@@ -80,6 +81,7 @@ class RunInfo:
     queries: list[str] = field(default_factory=list)  # that chose these rows from a larger run
     scorings: dict[str, ScoreInfo] = field(default_factory=dict)  # by the score's column
     notes: list[Note] = field(default_factory=list)  # those that can't be read off the rows
+    tuning: TuningInfo | None = None  # if it was drawn in rounds, so that its conditions have unequal rows
 
     @property
     def scores(self) -> list[str]:
@@ -141,5 +143,6 @@ class RunInfo:
             "conditions": [ConditionInfo(**condition) for condition in data["conditions"]],
             "scorings": {name: ScoreInfo(**scoring) for name, scoring in data["scorings"].items()},
             "notes": [Note(**note) for note in data["notes"]],
+            "tuning": TuningInfo(**data["tuning"]) if data.get("tuning") else None,
         }
         return cls(**{**data, **parts})

@@ -13,7 +13,7 @@ from llmlab.analysis.selection import choose
 from llmlab.analysis.summary import require
 from llmlab.protocol import ConditionInfo, Note, RunInfo
 from llmlab.protocol.notes import worded
-from llmlab.settings import OFF, Settings
+from llmlab.settings import Settings
 from llmlab.sweeps.display.advice import advice, as_code
 from llmlab.sweeps.display.captions import number
 from llmlab.sweeps.display.tables import differences_table
@@ -50,7 +50,7 @@ class Best:
 
     @property
     def value(self) -> float | str | None:
-        """Its value: a number, or "off"."""
+        """Its value: a number, or a word such as "off"."""
         return _value(self.condition)
 
     @property
@@ -114,7 +114,7 @@ def best(samples: Samples, metric: str, *, minimize: bool | None = None) -> Best
 
 
 def _value(condition: ConditionInfo) -> float | str | None:
-    return OFF if condition.parameter and condition.value is None else condition.value
+    return condition.label if condition.value is None else condition.value
 
 
 def _key(condition: ConditionInfo, info: RunInfo) -> Any:

@@ -31,7 +31,7 @@ def subset(whole: pd.DataFrame, info: RunInfo, part: pd.DataFrame, query: str) -
     part = part.assign(condition_id=np.searchsorted(kept, part["condition_id"])).reset_index(drop=True)
     if splits_prompts:
         part, info = _without_scores_of_prompts(recounted(part, info), info)
-    part.attrs = {ALL_ANSWERS: _answers_of(whole)} | part.attrs
+    part.attrs = {ALL_ANSWERS: answers_of(whole)} | part.attrs
     return part, info
 
 
@@ -44,7 +44,7 @@ def _without_scores_of_prompts(part: pd.DataFrame, info: RunInfo) -> tuple[pd.Da
     return part.drop(columns=stale), replace(info, scorings=scorings, notes=[*info.notes, *notes])
 
 
-def _answers_of(frame: pd.DataFrame) -> dict[str, list[Any]]:
+def answers_of(frame: pd.DataFrame) -> dict[str, list[Any]]:
     """The values of each of the user's columns that could hold labels."""
     prompts = frame.drop_duplicates("prompt_id").drop(columns=list(RESERVED), errors="ignore")
     distinct = {str(name): plain_values(column[~column.astype(str).duplicated()]) for name, column in prompts.items()}

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import ipywidgets as w
 
+from llmlab.analysis.breakdowns import UNCHECKED
 from llmlab.analysis.failures import has_failures
 from llmlab.analysis.lookup import metric_named
 from llmlab.analysis.metrics import METRICS
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
     from llmlab.sweeps.run import Run
 
 PLOT, OUTPUTS, FAILURES, BEST, SAVE = "Plot", "Outputs", "Failures", "Best value", "Save"
+_FIXES = FIXES | {UNCHECKED: "Tick Read replies, under More metrics."}
 
 
 class RunView(w.VBox):  # type: ignore[misc]
@@ -42,6 +44,7 @@ class RunView(w.VBox):  # type: ignore[misc]
         self._confirmed_write: Callable[[], None] | None = None
         self.run: Run | None = None
         self.summary, self.grid, self.failures, self.advice = (styled(w.HTML(), "scrolls") for _ in range(4))
+        self.summary.layout.max_height = "none"  # its notes come last, and must not be scrolled out of sight
         self.page = styled(w.ToggleButtons(options=[PLOT, OUTPUTS, FAILURES, BEST, SAVE]), "tabs")
         self.over = w.Dropdown(options=[("prompts like these", "prompts"), ("these prompts alone", "samples")])
         self._over_row = row(field("Intervals are about", self.over, "short"))
@@ -116,7 +119,7 @@ class RunView(w.VBox):  # type: ignore[misc]
 
     def _on_scope(self) -> None:
         if self.run is not None:
-            self.summary.value = overview_html(Samples(self.run.frame, self.run.info, self._scope), FIXES)
+            self.summary.value = overview_html(Samples(self.run.frame, self.run.info, self._scope), _FIXES)
             self._draw()
 
     def _aim(self) -> None:
@@ -161,7 +164,7 @@ class RunView(w.VBox):  # type: ignore[misc]
         if self.metric.value is None:
             raise InputError("No sample was answered, so there is no best value.")
         self._best = run.best(self.metric.value, minimize=self.goal.value, over=self._scope)
-        self.advice.value, self.apply_button.disabled = best_html(self._best, FIXES), self._best.withheld
+        self.advice.value, self.apply_button.disabled = best_html(self._best, _FIXES), self._best.withheld
 
     def _apply(self) -> None:
         if (best := self._best) is None or self.run is None:

@@ -43,7 +43,7 @@ class SweepForm:
         self.swept, self.by = Factor(lab, is_swept=True), Factor(lab, is_swept=False)
         self.parameter, self.values = self.swept.choice, self.swept.values
         self.factor, self.levels = self.by.choice, self.by.values
-        self.samples, self.tune = w.Text("8"), checkbox("Tune: stop as soon as the best is known")
+        self.samples, self.tune = w.Text("8"), checkbox("Tune: stop once near enough the best")
         self.margin, self.max_rows = w.Text(f"{DEFAULT_MARGIN:g}"), w.Text(str(DEFAULT_MAX_ROWS))
         self.pass_at, self.majority = (w.Text(placeholder="tries", continuous_update=False) for _ in range(2))
         self.meaning, self.read = checkbox("Variety of meaning"), checkbox("Read replies that have no logprobs")

@@ -12,6 +12,7 @@ from llmlab.analysis.summary import draws_of, exempt
 from llmlab.protocol import ConditionInfo, RunInfo
 from llmlab.protocol.notes import listed
 from llmlab.sweeps.display.captions import number, span
+from llmlab.sweeps.display.tuned import tuned_advice
 
 _MOST_IN_A_HEADLINE = 60  # characters of ties
 _MOST_IN_A_SENTENCE = 160
@@ -44,7 +45,7 @@ def advice(selection: Selection, metric: Measure, samples: Samples) -> tuple[str
         lines.insert(0, f"That passes over {_named(others)}.")
         if selection.gaps.empty:
             headline = f"Use {info.conditions[selection.winner].title}: only there does the text hold together"
-    elif broken := [info.labels[n] for n in selection.ties if trouble[n]]:
+    elif not selection.duels and (broken := [info.labels[n] for n in selection.ties if trouble[n]]):
         lines.insert(0, f"Among its ties, the text falls apart or loops for {_named(broken)}.")
     return headline, [standing, *lines]
 
@@ -56,6 +57,9 @@ def _verdict(selection: Selection, metric: Measure, samples: Samples) -> tuple[s
         if unsettled := selection.with_verdict(verdict):
             remedies = _remedies(samples, metric) if verdict == MISSING_ROWS else ["Draw all the rows afresh."]
             return headline, [standing, cause.format(_named([labels[number] for number in unsettled])), *remedies]
+    if selection.duels:
+        headline, lines = tuned_advice(selection, metric, samples)
+        return headline, [standing, *lines]
     ties, beaten = ([labels[number] for number in numbers] for numbers in (selection.ties, selection.beaten))
     if ties and len(selection.with_verdict(SAME, NEARLY_SAME)) == len(selection.gaps):
         how = "the same" if len(selection.with_verdict(SAME)) == len(ties) else "almost the same"

@@ -182,7 +182,7 @@ def _usage(samples: Samples) -> dict[str, str]:
     conditions = counted(samples.groups, "value" if info.is_plain else "condition")
     return {
         "Rows": f"{len(frame):,} of {info.planned:,} planned: {counted(samples.prompts, 'prompt')}, {conditions}, "
-        f"{counted(info.samples, 'sample')}",
+        f"{'up to ' if info.tuning else ''}{counted(info.samples, 'sample')}",
         "Tokens": total("total_tokens", f"{frame['total_tokens'].sum():,}"),
         "Cost": total("cost", f"${captions.number(frame['cost'].sum())}"),
         "Drawn": " to ".join(times),
