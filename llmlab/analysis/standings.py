@@ -64,4 +64,4 @@ def raced(gaps: pd.DataFrame, duels: dict[int, Duel], metric: Measure, *, minimi
             "verdict": next(verdict for verdict, holds in cases.items() if holds),
         }
     table = pd.DataFrame.from_dict(lines, orient="index").astype({"verdict": "string"})
-    return gaps.assign(**dict(table.items()))
+    return gaps.assign(**{str(name): column for name, column in table.items()})

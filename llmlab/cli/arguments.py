@@ -85,7 +85,7 @@ def _swept(command: ArgumentParser) -> None:
 def _grid(command: ArgumentParser) -> None:
     command.add_argument("--samples", default=8, help="per prompt and condition; default: %(default)s")
     group = command.add_argument_group("more metrics")
-    tries = {"type": int, "action": "append", "default": [], "metavar": "K"}
+    tries: dict[str, Any] = {"type": int, "action": "append", "default": [], "metavar": "K"}
     group.add_argument("--pass-at", **tries, help="with --match: the chance that one of K replies is right")
     group.add_argument("--majority", **tries, help="with --match: the chance that the commonest of K answers is right")
     group.add_argument(

@@ -51,7 +51,8 @@ def lab(arguments: Namespace) -> Lab:
 
 def extra_body(arguments: Namespace) -> dict[str, Any] | None:
     given = _assignments("--set", vars(arguments).get("set", ()))
-    return reduce(merged, (name.body(as_typed(text)) for name, text in given if isinstance(name, Extra)), {}) or None
+    bodies = [name.body(as_typed(text)) for name, text in given if isinstance(name, Extra)]
+    return reduce(merged, bodies) if bodies else None
 
 
 def _stages(path: Path) -> list[Stage]:

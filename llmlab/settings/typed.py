@@ -38,7 +38,7 @@ def _pieces_of_json(name: str, text: str) -> Iterator[Any]:
 
 def stop_strings(text: str) -> list[Any]:
     """One string as it stands, or quoted strings as in JSON, which can hold commas, tabs and backslashes."""
-    if not text.lstrip().startswith(('"', '["')) or text.count('"') == 1:
+    if not text.lstrip().startswith(('"', '["')) or not text.strip('"'):
         # Nobody who types \n means a backslash and an n, and that string would silently never match.
         return [text.replace("\\n", "\n")]
     try:

@@ -4,7 +4,6 @@ import asyncio
 import math
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 from llmlab.analysis.race import next_count, next_round
@@ -89,8 +88,10 @@ class Tuner:
 
     async def _rounds(self, runner: Runner, emit: Emit) -> None:
         await self._scores.share_budget(emit)
-        # On a thread, since a judge waits for work of its own on this loop.
-        look = partial(asyncio.to_thread, self._look, runner)
+
+        async def look() -> list[int] | str:
+            return await asyncio.to_thread(self._look, runner)  # a judge waits for work of its own on this loop
+
         step = await look()
         try:
             while isinstance(step, list) and sum(step) <= self._tuning.max_rows:

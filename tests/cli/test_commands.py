@@ -132,8 +132,8 @@ def test_the_rule_is_suggested_and_checked_before_any_request(stub, tmp_path, ca
 
 
 def test_a_typed_line_break_stops_the_reply(llmlab, server, stub):
-    llmlab("ask", "a", "--stop", "\\n", "--stop", '"a,b", "\\t"', "--stop", '"', *server)
-    assert stub.bodies[0]["stop"] == ["\n", "a,b", "\t", '"']
+    llmlab("ask", "a", "--stop", "\\n", "--stop", '"a,b", "\\t"', "--stop", '"""', *server)
+    assert stub.bodies[0]["stop"] == ["\n", "a,b", "\t", '"""']
 
 
 def test_any_field_is_swept_varied_and_held(llmlab, server, stub, tmp_path, rows_only):
