@@ -1,4 +1,4 @@
-"""A scripted OpenAI-style server on loopback.
+"""A scripted server on loopback, with OpenAI's paths and Ollama's.
 
 Set `stub.reply` to a function of the request's body, plain or async, that returns one of:
 
@@ -27,6 +27,7 @@ import pytest
 from aiohttp import web
 
 HANG_UP = object()
+_POSTS = ("/v1/chat/completions", "/v1/completions", "/api/chat", "/api/generate")
 
 
 @dataclass
@@ -51,6 +52,12 @@ def sse(*events, **options):
     """A stream with one event per item: JSON data, or a string such as "[DONE]" as it stands."""
     texts = [event if isinstance(event, str) else json.dumps(event, ensure_ascii=False) for event in events]
     return Wire([f"data: {text}\n\n".encode() for text in texts], **options)
+
+
+def json_lines(*chunks, **options):
+    """A stream as Ollama sends it."""
+    lines = [f"{json.dumps(one, ensure_ascii=False)}\n".encode() for one in chunks]
+    return Wire(lines, "application/x-ndjson", **options)
 
 
 def chunk(content=None, finish_reason=None, **delta):
@@ -83,6 +90,9 @@ def _wrapped(text, body):
     }
     head = {"id": "stub-1", "created": 1, "model": body.get("model")}
 
+    if "options" in body and "truncate" in body:
+        return _for_ollama(words, prompt_tokens, body)
+
     def choices(piece, finish_reason, field):
         said = {"text": piece} if "prompt" in body else {field: {"role": "assistant", "content": piece}}
         return {"choices": [{"index": 0, **said, "finish_reason": finish_reason}]}
@@ -92,6 +102,15 @@ def _wrapped(text, body):
     chunks = [*(choices(word, None, "delta") for word in words), choices("", "stop", "delta")]
     chunks.append({"choices": [], "usage": usage})
     return sse(*({**head, "object": "chat.completion.chunk", **part} for part in chunks), "[DONE]")
+
+
+def _for_ollama(words, prompt_tokens, body):
+    def said(piece):
+        form = {"response": piece} if "prompt" in body else {"message": {"role": "assistant", "content": piece}}
+        return {"model": body["model"], **form, "done": False}
+
+    end = {"done": True, "done_reason": "stop", "prompt_eval_count": prompt_tokens, "eval_count": len(words)}
+    return json_lines(*map(said, words), said("") | end) if body["stream"] else said("".join(words)) | end
 
 
 class Stub:
@@ -145,8 +164,10 @@ class Stub:
         body = json.loads(await request.content.read()) if request.method == "POST" else None
         if self._record:
             self.requests.append(Recorded(request.method, request.path, request.headers.copy(), body))
-        if request.method == "POST" and request.path in ("/v1/chat/completions", "/v1/completions"):
+        if request.method == "POST" and request.path in _POSTS:
             answer = self.reply(body)
+        elif request.path == "/api/tags":
+            answer = {"models": [{"name": model} if isinstance(model, str) else model for model in self.models]}
         elif request.path != "/v1/models":
             answer = (404, {"error": {"message": "File Not Found"}})
         elif callable(self.models):

@@ -24,13 +24,13 @@ _CREDENTIAL_VALUE = re.compile(r"(bearer|basic) \S|sk-", re.IGNORECASE)
 _HASH_ROUNDS = 20_000
 
 
-def fingerprint_of(entry: Mapping[str, Any], provider: str) -> str:
-    return _digest([_identifying(entry), _changed_on(entry, provider)])
+def fingerprint_of(entry: Mapping[str, Any]) -> str:
+    return _digest([_identifying(entry), _changed_on(entry)])
 
 
-def whole_fingerprints(entry: Mapping[str, Any], provider: str) -> list[str]:
+def whole_fingerprints(entry: Mapping[str, Any]) -> list[str]:
     """As store format 1 made it, of the whole entry; then as it was before any one other field had come."""
-    lasting = {key: value for key, value in entry.items() if key not in _PASSING} | _changed_on(entry, provider)
+    lasting = {key: value for key, value in entry.items() if key not in _PASSING} | _changed_on(entry)
     others = [key for key in lasting if key not in _PASSING and key not in _identifying(entry)]
     return [_digest({key: lasting[key] for key in lasting if key != left_out}) for left_out in (None, *others)]
 
@@ -62,9 +62,9 @@ def _identifying(table: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in found.items() if value is not None}
 
 
-def _changed_on(entry: Mapping[str, Any], provider: str) -> dict[str, Any]:
-    """Ollama's `created` is when the model last changed, and all that it tells."""
-    return {"created": entry.get("created")} if provider == "ollama" or entry.get("owned_by") == "library" else {}
+def _changed_on(entry: Mapping[str, Any]) -> dict[str, Any]:
+    """In Ollama's /v1, `created` is when the model last changed, and all that it tells."""
+    return {"created": entry.get("created")} if entry.get("owned_by") == "library" else {}
 
 
 def _digest(data: object) -> str:

@@ -56,7 +56,7 @@ async def take_turn(
         rounds += 1
         exchange = joined(parts)
         completion = replace(exchange.completion, tool_calls=_with_distinct_ids(exchange.completion.tool_calls))
-        turn.messages.append(_assistant_message(completion))
+        turn.messages.append(_assistant_message(completion, client.target.profile.thinking_field))
         if not completion.tool_calls:
             return exchange
         _refuse_unwanted_calls(completion, rules, rounds)
@@ -125,15 +125,16 @@ def _run(call: ToolCall, function: Callable[..., object], arguments: dict[str, A
         return ToolResult(call, f"Error: {call.name} raised {type(error).__name__}: {error}", valid=True, error=error)
 
 
-def _assistant_message(completion: Completion) -> Message:
-    """Only the standard fields are replayed: some providers refuse their own extras."""
+def _assistant_message(completion: Completion, thinking_field: str | None) -> Message:
+    """Only the standard fields are replayed: some providers refuse their own extras. Some need the thinking."""
     if not completion.tool_calls:
         return {"role": "assistant", "content": completion.text}
     calls = [
         {"id": call.id, "type": "function", "function": {"name": call.name, "arguments": _replayable(call.arguments)}}
         for call in completion.tool_calls
     ]
-    return {"role": "assistant", "content": completion.text or None, "tool_calls": calls}
+    thinking = {thinking_field: completion.reasoning} if thinking_field and completion.reasoning else {}
+    return {"role": "assistant", "content": completion.text or None, "tool_calls": calls, **thinking}
 
 
 def _replayable(arguments: str) -> str:

@@ -22,6 +22,7 @@ def reply_facts(completion: Completion, seed: int | None) -> list[str]:
 
 def request_html(request: Request) -> str:
     steps = [step for step in request.steps if (step.stored, step.sent) != (None, None) or step.reason]
+    steps += request.extras
     return render(
         "chat/request", request=request, steps=steps, body=json.dumps(request.body, indent=2, ensure_ascii=False)
     )

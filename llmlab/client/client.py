@@ -91,7 +91,7 @@ class Client:
             except (RequestFailed, TimeoutError):
                 listed = []
             # A server with one model may answer to any name.
-            fitting = [info for info in listed if info.id == model or len(listed) == 1]
+            fitting = _listed_as(model, listed) or (listed if len(listed) == 1 else [])
             self.known.models[model] = fitting[0] if fitting else ModelInfo(model)
         return self.known.models[model]
 
@@ -102,7 +102,7 @@ class Client:
 
     def meter(self, request: Request, *, kept: bool = True) -> RequestMeter:
         """A reply that is `kept` is waited for when its work is stopped, unless stopping it loses nothing of worth."""
-        is_cheap = self.target.local or (bool(request.body.get("stream")) and self.tariff == FREE)
+        is_cheap = self.target.local or (request.streamed and self.tariff == FREE)
         charge = Charge(request, self.budgets, self.tariff, self.bills) if self.budgets else None
         return RequestMeter(charge, kept and not is_cheap)
 
@@ -155,7 +155,7 @@ class Client:
             return f"the server did not list its models within {seconds:g} s."
         except RequestFailed as error:
             return f"the server did not list its models. {error}"
-        return None if any(info.id == self.target.model for info in listed) else "the server does not list it."
+        return None if _listed_as(self.target.model, listed) else "the server does not list it."
 
 
 async def ready_together(clients: Sequence[Client], owner: Client, emit: Emit) -> list[Client]:
@@ -180,6 +180,12 @@ async def ready_together(clients: Sequence[Client], owner: Client, emit: Emit) -
         own_bills = bills.setdefault((client.dispatcher, repr(target.extra_body)), Bills())
         together.append(replace(decided, target=target, budgets=budgets, store=owner.store, bills=own_bills))
     return together
+
+
+def _listed_as(model: str, listed: Sequence[ModelInfo]) -> list[ModelInfo]:
+    """Ollama adds a tag to a name that has none, and Gemini a prefix."""
+    spellings = [spelling.lower() for spelling in (model, f"{model}:latest", f"models/{model}")]
+    return [info for info in listed if info.id == model] or [info for info in listed if info.id.lower() in spellings]
 
 
 def _doubts(record: Record, completion: Completion) -> list[str]:

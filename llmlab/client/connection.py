@@ -14,6 +14,7 @@ from llmlab.client.jobs import in_background
 from llmlab.client.prices import Price
 from llmlab.errors import InputError
 from llmlab.providers import Profile, Target, get_profile, profile_names
+from llmlab.providers.profile import ANY_OTHER
 from llmlab.sampling import Stage, order_of
 from llmlab.settings.catalogue import suggest
 from llmlab.settings.stored import read_count
@@ -87,7 +88,7 @@ def _profile_and_model(name: str | None, base_url: str | None, own: OwnProfile) 
         if provider.lower() not in profile_names():
             raise InputError(
                 f"{provider!r} is not a provider. A model is named provider/model, as in 'local/{DEFAULT_MODEL}'. "
-                + suggest(provider, profile_names())
+                + f"{suggest(provider, profile_names())} {ANY_OTHER}"
             )
         profile = get_profile(provider.lower()).override(**own) if own else get_profile(provider.lower())
     elif isinstance(own, Profile | str | PathLike):

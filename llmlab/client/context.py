@@ -12,6 +12,7 @@ from llmlab.settings import Settings
 
 ROOM_WITHOUT_MAX_TOKENS = 256  # what trimming leaves for a reply of no stated length
 TOKENS_PER_MESSAGE = 4  # a chat template's markers
+TOKENS_PER_IMAGE = 768
 ADVICE = (
     "max_tokens limits only the reply, and nothing was trimmed. "
     "Shorten the prompt or lower max_tokens; in a chat, undo() or pass trim=True."
@@ -47,10 +48,12 @@ async def check_context(client: Client, request: Request, emit: Emit) -> None:
 
 async def measure(client: Client, request: Request, emit: Emit) -> Fit | None:
     """The request against the context, or None where nobody has said how large that is."""
+    profile = client.target.profile
     limits = {
         "your context=": client.context,
+        f"your {profile.context_field}": client.target.extra_fields.get(profile.context_field or ""),
         "as the model reports": (await client.model_info(emit)).context,
-        "from the provider's profile": client.target.profile.context,
+        "from the provider's profile": profile.context,
     }
     source, limit = next(((source, limit) for source, limit in limits.items() if limit), ("", None))
     if limit is None:
@@ -58,17 +61,30 @@ async def measure(client: Client, request: Request, emit: Emit) -> Fit | None:
     backend, max_tokens = client.dispatcher.backend, request.sent.get("max_tokens")
     if isinstance(backend, Inspectable):
         return Fit(len(await backend.encode(request, emit)), max_tokens, limit, source, exact=True)
-    return Fit(estimate_tokens(request.body), max_tokens, limit, source, exact=False)
+    return Fit(estimate_tokens(request.asked), max_tokens, limit, source, exact=False)
 
 
 def estimate_tokens(body: Mapping[str, Any]) -> int:
     """A guess with no tokenizer: a token per four ASCII characters, and one per other character."""
     messages = body.get("messages", ())
     parts = [body.get("prompt"), body.get("tools")]
-    parts += [message.get(key) for message in messages for key in ("content", "tool_calls")]
+    images = 0
+    for message in messages:
+        content = message.get("content")
+        pieces = content if isinstance(content, list) else [{"text": content}]
+        images += sum(piece.get("type") == "image_url" for piece in pieces) + len(message.get("images") or ())
+        parts += [message.get("tool_calls"), *(piece.get("text") for piece in pieces)]
     text = "".join(part if isinstance(part, str) else json.dumps(part, ensure_ascii=False) for part in parts if part)
     ascii_count = len(text.encode("ascii", errors="ignore"))
-    return -(-ascii_count // 4) + len(text) - ascii_count + TOKENS_PER_MESSAGE * len(messages)
+    in_text = -(-ascii_count // 4) + len(text) - ascii_count
+    return in_text + TOKENS_PER_MESSAGE * len(messages) + TOKENS_PER_IMAGE * images
+
+
+async def _load_for_its_context(client: Client, settings: Settings, emit: Emit) -> None:
+    hello = client.request("Hi", settings.overridden(max_tokens=None if client.target.extra_field("max_tokens") else 1))
+    if await measure(client, hello, emit) is None:
+        await client.send(hello, emit, kept=False)
+        await client.model_info(emit, refresh=True)
 
 
 async def trimmed(
@@ -80,6 +96,9 @@ async def trimmed(
 
     def without(turns: int) -> list[Message]:
         return [m for index, m in enumerate(messages) if index >= starts[turns] or m["role"] == "system"]
+
+    if client.target.profile.loads_on_demand:
+        await _load_for_its_context(client, settings, emit)
 
     # Search for the fewest turns to leave out. If even the last alone is too long, check_context says so.
     too_few, enough, exact = -1, len(starts), True

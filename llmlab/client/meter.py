@@ -20,7 +20,10 @@ PROPORTIONS = Price(1, 8)  # of a price that is known only from bills: output is
 
 
 def longest_reply(request: Request) -> int:
-    return int(request.sent.get("max_tokens", UNCAPPED_REPLY_TOKENS) + (request.body.get("thinking_budget") or 0))
+    cap = request.sent.get("max_tokens", 0)  # some servers read a number below 1 as no limit
+    if cap < 1 or request.thinking_room is None:
+        return int(max(cap, UNCAPPED_REPLY_TOKENS))
+    return int(cap + request.thinking_room)
 
 
 @dataclass(eq=False)

@@ -37,7 +37,7 @@ def _stored_name(store: Store, client: Client, headers: str, reported: ModelInfo
     if not reported.fingerprint:
         return str(known["last"])
     if reported.fingerprint not in known["names"]:
-        whole = whole_fingerprints(reported.entry, client.target.profile.name)
+        whole = whole_fingerprints(reported.entry)
         is_the_first = not known["names"] and (not former or former in whole)
         known["names"][reported.fingerprint] = former if is_the_first else whole[0]
     known["last"] = known["names"][reported.fingerprint]

@@ -81,7 +81,8 @@ class _Trials:
         return True
 
     def _request(self, prompt: str, seed: int, settings: dict[str, Any]) -> Request:
-        request = self._client.request(prompt, _ALL_OFF.overridden(**settings))
+        rivals = {rival: OFF for name in settings if (rival := self.target.rule(name).not_beside)}
+        request = self._client.request(prompt, _ALL_OFF.overridden(**settings | rivals))
         return request if "seed" in settings else request.with_seed(seed)
 
     async def _texts(self, requests: list[Request], attempt: str) -> list[str]:

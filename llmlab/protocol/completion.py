@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 PLACEHOLDER_LOGPROB = -9999  # what OpenAI-style servers write for "too unlikely to tell"
+LOOPED = "repetition"  # the finish_reason of a reply that the server ended for repeating itself
 
 
 @dataclass(frozen=True, slots=True)

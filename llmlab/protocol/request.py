@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from llmlab.errors import InputError
+from llmlab.protocol.bodies import at, with_field, without
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,8 +32,9 @@ class TraceStep:
     stored: Any
     normalized: Any
     sent: Any  # None if the field is left out
-    field: str | None  # its name on the wire
+    field: str | None  # its path on the wire
     reason: str = ""  # why these differ
+    default: float | str | None = None  # what applies in its place, if it is left out and that may not be neutral
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -46,6 +48,18 @@ class Request:
     steps: tuple[TraceStep, ...] = ()
     seed_field: str | None = None  # where this provider takes a seed, if it is known to
     key_variable: str | None = None  # the environment variable that `curl` names
+    extras: tuple[TraceStep, ...] = ()  # the fields of extra_body that stand for no setting
+    standard: dict[str, Any] | None = None  # the prompt and the options in OpenAI's form, if the body is in another
+    thinking_room: int | None = 0  # the tokens that thinking may take on top of max_tokens; None is any number
+
+    @property
+    def asked(self) -> dict[str, Any]:
+        """The prompt, the options and the stop strings in OpenAI's form, whatever the wire format."""
+        return self.standard or self.body
+
+    @property
+    def streamed(self) -> bool:
+        return bool(self.body.get("stream"))
 
     @property
     def sent(self) -> dict[str, Any]:
@@ -55,32 +69,37 @@ class Request:
     @property
     def dropped(self) -> dict[str, str]:
         """The reason for each setting that has a value but is left out, or is sent as another."""
-        return {s.parameter: s.reason for s in self.steps if s.normalized is not None and s.sent != s.normalized}
+        changed = (step for step in self.steps if step.normalized is not None and step.sent != step.normalized)
+        return {step.parameter: step.reason for step in changed if step.reason}
+
+    @property
+    def defaults(self) -> dict[str, float | str]:
+        """What the server applies for each setting that is off here, but can't be switched off there."""
+        return {step.parameter: step.default for step in self.steps if step.default is not None}
 
     @property
     def fields(self) -> dict[str, Any]:
         """The body under the provider's own names, less the model, the prompt, the seed and the way of delivery."""
-        others = ("model", "messages", "prompt", "stream", "stream_options", self.seed_field)
-        return {name: value for name, value in self.body.items() if name not in others}
+        return without(self.body, ("model", "messages", "prompt", "stream", "stream_options", self.seed_field))
 
     @property
     def seed(self) -> int | None:
-        return self.body.get(self.seed_field) if self.seed_field else None
+        return at(self.body, self.seed_field) if self.seed_field else None
 
     def with_seed(self, seed: int) -> "Request":
         """This request with a seed that llmlab drew, if the provider takes one. `seed` tells; the steps stay."""
-        return replace(self, body={**self.body, self.seed_field: seed}) if self.seed_field else self
+        return replace(self, body=with_field(self.body, self.seed_field, seed)) if self.seed_field else self
 
     @property
     def trace(self) -> "pd.DataFrame":
-        """A row per setting: stored, normalized, sent, its wire name, and the reason for any difference."""
+        """A row per setting and extra field: stored, normalized, sent, its wire name, and why these differ."""
         import pandas as pd
 
         steps = [
             replace(step, sent=self.seed, field=self.seed_field, reason="drawn by llmlab")
             if step.parameter == "seed" and self.seed not in (None, step.sent)
             else step
-            for step in self.steps
+            for step in (*self.steps, *self.extras)
         ]
         columns = ["parameter", "stored", "normalized", "sent", "field", "reason"]
         rows = [[getattr(step, column) for column in columns] for step in steps]

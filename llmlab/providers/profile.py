@@ -11,12 +11,14 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, field_validator, model_validator
 
 from llmlab.errors import InputError
+from llmlab.protocol.bodies import at
 from llmlab.resources import shipped
 from llmlab.settings import PARAMETERS
 from llmlab.settings.catalogue import LISTINGS, suggest
 from llmlab.settings.model import MAX_FILE_BYTES, PLAIN
 
 OPTIONS = ("tools", "tool_choice", "response_format", "logprobs")
+ANY_OTHER = "For any other OpenAI-style service, use Lab('endpoint/MODEL', base_url=..., api_key=...)."
 
 
 def field_names() -> list[str]:
@@ -34,15 +36,24 @@ class Rule(_Table):
     wire: str | None = Field(default=None, min_length=1)  # its name on the wire, if not llmlab's
     also: str | None = None  # a second name that carries the same value
     drop: str | None = None  # why it is never sent
-    # The range. For `stop` it bounds the number of strings, and for `logprobs` the number of alternatives.
+    not_beside: str | None = None  # a setting that can't be sent with it, and wins
+    # The range. For `stop` and `logprobs` it bounds a count, and for `logit_bias` each bias.
     minimum: float | None = None
     above: float | None = None
     maximum: float | None = None
     below: float | None = None
     cap: int | None = None  # a larger value is sent as this
     forms: tuple[str, ...] | None = None  # the kinds of tool_choice or response_format that work
+    words: tuple[str | bool, ...] | None = None  # the values that an extra field takes
+    suggested: bool = True  # an extra field is named where a refusal says what can be swept
+    as_map: bool = False  # logit_bias goes as a map from token id to number, and a ban as `minimum`
+    as_count: bool = False  # logprobs goes as the number of alternatives
+    needs_text: bool = False  # a stop string of white space alone does nothing
+    spares_thinking: bool = False  # max_tokens doesn't count the thinking, which is on
     server_default: int | float | str | None = None  # what applies when the field is left out
     when_unset: int | float | None = None  # sent in place of nothing
+    when_off: int | float | None = None  # sent for "off", though not for "not set"
+    when_raw: int | None = None  # sent in place of nothing with a raw prompt
     when_greedy: int | float | None = None  # the only value taken at temperature 0
     null: bool = False  # sent as null in place of nothing
     fill: int | float | None = None  # the anti-repetition default
@@ -59,34 +70,48 @@ class Rule(_Table):
         )
 
     @property
+    def neutral(self) -> float | None:
+        """The number that tells this server "off"."""
+        return self.when_unset if self.when_off is None and self.server_default is not None else self.when_off
+
+    def takes(self, value: object) -> bool:
+        """Whether an extra field may have this value."""
+        if self.words is not None:
+            return isinstance(value, str | bool) and value in self.words
+        return not self.allowed or (isinstance(value, int | float) and self.accepts(value))
+
+    @property
     def allowed(self) -> str:
+        if self.words is not None:
+            return f"as one of {', '.join(map(repr, self.words))}"
         bounds = {"from": self.minimum, "above": self.above, "up to": self.maximum, "to below": self.below}
         return " ".join(f"{word} {bound:.12g}" for word, bound in bounds.items() if bound is not None)
 
 
 class ModelRule(_Table):
-    """Fields that some of a provider's models refuse or ignore."""
+    """Fields that some of a provider's models refuse, ignore, or take in another way."""
 
     pattern: re.Pattern[str]  # matches the model's whole name
-    drops: tuple[str, ...]
-    reason: str
-    unless: dict[str, JsonValue] = {}  # the rule is lifted where `extra_body` says this
+    drops: tuple[str, ...] = ()
+    drops_extras: tuple[str, ...] = ()
+    reason: str = Field(default="this model refuses or ignores it", min_length=1)
+    changes: dict[str, Rule] = {}  # by field, the parts of its rule that differ
+    when: dict[str, JsonValue] = {}  # the rule holds only where `extra_body` says this
+    unless: dict[str, JsonValue] = {}  # it is lifted where `extra_body` says any of this
     lifted_by_default: bool = False  # saying nothing amounts to `unless`
     source: str = ""
 
-    @field_validator("drops")
-    @classmethod
-    def _known(cls, drops: tuple[str, ...]) -> tuple[str, ...]:
-        for name in drops:
+    @model_validator(mode="after")
+    def _known(self) -> "ModelRule":
+        for name in (*self.drops, *self.changes):
             _check_name(name)
-        return drops
+        return self
 
     def applies(self, model: str, extra_body: Mapping[str, Any]) -> bool:
-        lifted = bool(self.unless) and all(
-            extra_body[key] == value if key in extra_body else self.lifted_by_default
-            for key, value in self.unless.items()
-        )
-        return not lifted and self.pattern.fullmatch(model) is not None
+        said = {path: value for path in self.unless if (value := at(extra_body, path)) is not None}
+        lifted = any(said[path] == self.unless[path] for path in said) if said else self.lifted_by_default
+        holds = all(at(extra_body, path) == value for path, value in self.when.items())
+        return holds and not lifted and self.pattern.fullmatch(model) is not None
 
 
 class Profile(_Table):
@@ -96,7 +121,12 @@ class Profile(_Table):
     summary: str = ""
     source: str = ""  # of every rule that names no other
     engine: Literal["http", "onnx", "transformers"] = "http"
+    codec: Literal["openai", "ollama"] = "openai"
     base_url: str | None = None
+    example_url: str = "http://localhost:8000/v1"  # for the error, where there is no base_url
+    listing_path: str = "models"
+    listing_headers: dict[str, str] = {}
+    owned_by: str | None = None  # how this kind of server signs the models that it lists
     key_variable: str | None = Field(default=None, pattern=r"^[A-Z_][A-Z0-9_]*$")
     key_hosts: tuple[str, ...] = ()  # `scheme://host` patterns that may see the key; by default, base_url's alone
     needs_key: bool = False
@@ -104,19 +134,24 @@ class Profile(_Table):
     price_provider: str | None = None  # its id in genai-prices
     self_hosted: bool = False  # the same URL and name may be another model tomorrow
     context: int | None = Field(default=None, gt=0)
+    context_field: str | None = None  # the extra field that sets the context
+    loads_on_demand: bool = False  # it knows a model's context only once that has answered
     completions: bool = False  # it continues raw text
     continues_assistant: bool = False
     stream_usage: bool = False  # a stream reports usage only if asked
+    thinking_field: str | None = None  # a message that calls tools must bring its thinking back under this name
     logprobs_kind: Literal["raw", "processed", "unknown"] = "unknown"
     order: Literal["transformers", "vllm", "llamacpp"] | None = None  # of a server's stages, where it is known
     anti_repetition: bool = True  # the switch for the rules' `fill`
     unverified: tuple[str, ...] = ()  # sent, but perhaps ignored, so probed before a sweep
     # An error whose type or code ends in one of these means that the money is gone, not that we are too fast.
     quota_codes: tuple[str, ...] = ("insufficient_quota", "credit_balance_exhausted", "spend_limit_exceeded")
+    busy_statuses: tuple[int, ...] = ()  # its own ways to say 503
     body: dict[str, JsonValue] = {}  # sent with every request
     fields: dict[str, Rule] = {}
     absent: str = Field(default="its API has no such field", min_length=1)  # why a field with no rule is never sent
-    extras: dict[str, Rule] = {}  # ranges of the provider's own fields, which users give in `extra_body`
+    extras: dict[str, Rule] = {}  # the provider's own fields, by path, which users give in `extra_body`
+    other_extras: str | None = None  # why no others may be given, if the list is complete
     models: tuple[ModelRule, ...] = ()
 
     @field_validator("fields", mode="before")
@@ -168,7 +203,7 @@ class Profile(_Table):
 
         A keyword is a field's name or any key of the profile. Overriding a field also lifts the per-model rules for it.
         """
-        table = self.model_dump()
+        table = self.model_dump(exclude_unset=True)
         rules = {name: changes.pop(name) for name in field_names() if name in changes}
         if isinstance(changes.get("fields"), Mapping):
             rules |= changes.pop("fields")
@@ -176,8 +211,12 @@ class Profile(_Table):
             change = _rule_table(rule)
             known = table["fields"].get(name, {}) | {"drop": None, "source": "the user's override"}
             table["fields"][name] = known | change if isinstance(change, Mapping) else change
-        for model in table["models"]:
-            model["drops"] = [name for name in model["drops"] if name not in rules]
+        extras = changes.pop("extras") if isinstance(changes.get("extras"), Mapping) else {}
+        table["extras"] = table.get("extras", {}) | {path: _rule_table(rule) for path, rule in extras.items()}
+        for model in table.get("models", ()):
+            model["drops"] = [name for name in model.get("drops", ()) if name not in rules]
+            model["drops_extras"] = [path for path in model.get("drops_extras", ()) if path not in extras]
+            model["changes"] = {name: rule for name, rule in model.get("changes", {}).items() if name not in rules}
         if "key_variable" in changes:
             table["key_hosts"] = ()
         return _validated(table | changes)
@@ -201,7 +240,7 @@ def profile_names() -> list[str]:
 @cache
 def get_profile(name: str) -> Profile:
     if name not in _files():
-        raise InputError(f"There is no provider {name!r}. {suggest(name, profile_names())}")
+        raise InputError(f"There is no provider {name!r}. {suggest(name, profile_names())} {ANY_OTHER}")
     return Profile.load(_files()[name])
 
 

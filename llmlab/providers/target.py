@@ -4,12 +4,14 @@ import json
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 from urllib.parse import urlsplit
 
 from llmlab.errors import InputError
-from llmlab.providers.profile import Profile, Rule, get_profile, profile_names
+from llmlab.protocol.bodies import at, merged
+from llmlab.providers.codecs import CODECS, Codec
+from llmlab.providers.profile import OPTIONS, ModelRule, Profile, Rule, get_profile, profile_names
 
 # Other names under which servers take a setting. Given beside it, one of these could win.
 _ALIASES = {
@@ -24,6 +26,8 @@ _NOT_EXTRA = {
     "stream": "Use stream=True or lab.stream().",
     "n": "Use a sweep's samples=.",
 }
+_ABSENT = object()
+_MOST_ROWS = 8  # of the trace, for one table in extra_body. A larger one, such as a schema, stays whole
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,11 +51,15 @@ class Target:
         """Whether the model runs in this process."""
         return self.profile.engine != "http"
 
+    @property
+    def codec(self) -> Codec:
+        return CODECS[self.profile.codec]
+
     @cached_property
     def url(self) -> str | None:
         """The base URL in effect."""
-        given = self.profile.base_url if self.base_url is None else self.base_url
-        return None if given is None else _base_url(given)
+        given = (self.profile.base_url or None) if self.base_url is None else self.base_url
+        return None if given is None else _base_url(given, self.codec)
 
     @cached_property
     def key_variable(self) -> str | None:
@@ -69,14 +77,38 @@ class Target:
             self._rules[name] = self._find_rule(name)
         return self._rules[name]
 
+    def path_of(self, name: str) -> str:
+        """Where a setting goes in the body."""
+        return self.codec.settings_in + (self.rule(name).wire or name)
+
+    def why_not_extra(self, path: str) -> str | None:
+        """Why this field of the provider's own would not reach the model, as a sentence like a rule's `drop`."""
+        for special in self._model_rules:
+            if path in special.drops_extras:
+                return f"{self.profile.name}/{self.model} doesn't take {path}: {special.reason}"
+        known = [*self.profile.extras, *(self.path_of(name) for name in self.profile.fields if name not in OPTIONS)]
+        is_known = any(f"{path}.".startswith(f"{one}.") or one.startswith(f"{path}.") for one in known)
+        why = self.profile.extras.get(path, Rule()).drop or (None if is_known else self.profile.other_extras)
+        return why and f"{self.profile.name} doesn't take {path}: {why}"
+
+    @cached_property
+    def extra_fields(self) -> dict[str, Any]:
+        """The values in `extra_body`, by path."""
+        fields: dict[str, Any] = {}
+        for key, value in (self.extra_body or {}).items():
+            inner = self._leaves(key, value)
+            fields |= inner if len(inner) <= _MOST_ROWS or f"{key}." == self.codec.settings_in else {key: value}
+        return fields
+
     def with_extras(self, extra_body: Any) -> "Target":
         added = replace(self, extra_body=extra_body).extra_body or {}
         return replace(self, extra_body=merged(self.extra_body or {}, added))
 
     def extra_field(self, name: str) -> str | None:
-        """The key of `extra_body` that stands for this setting, if any."""
-        spellings = (name, self.rule(name).wire, *_ALIASES.get(name, ()))
-        return next((key for key in self.extra_body or () if key in spellings), None)
+        """The path in `extra_body` that stands for this setting, if any."""
+        spellings = (name, self.rule(name).wire or name, *_ALIASES.get(name, ()))
+        paths = (self.codec.settings_in + spelling for spelling in spellings)
+        return next((path for path in paths if at(self.extra_body or {}, path, _ABSENT) is not _ABSENT), None)
 
     def __repr__(self) -> str:
         return f"<Target {self.profile.name}/{self.model}{f' at {self.url}' if self.url else ''}>"
@@ -85,11 +117,22 @@ class Target:
     def _rules(self) -> dict[str, Rule]:
         return {}
 
+    @property
+    def _model_rules(self) -> list[ModelRule]:
+        return [special for special in self.profile.models if special.applies(self.model, self.extra_body or {})]
+
+    def _leaves(self, path: str, value: object) -> dict[str, Any]:
+        if not (isinstance(value, dict) and value) or path in self.profile.extras or path in self.profile.fields:
+            return {path: value}
+        return {leaf: one for key, inner in value.items() for leaf, one in self._leaves(f"{path}.{key}", inner).items()}
+
     def _find_rule(self, name: str) -> Rule:
         rule = self.profile.fields.get(name, Rule(drop=self.profile.absent))
         who, why = self.profile.name, rule.drop
-        for special in self.profile.models:
-            if name in special.drops and special.applies(self.model, self.extra_body or {}):
+        for special in self._model_rules:
+            if name in special.changes:
+                rule = rule.model_copy(update=special.changes[name].model_dump(exclude_unset=True))
+            if name in special.drops:
                 who, why = f"{self.profile.name}/{self.model}", special.reason
         return rule.model_copy(update={"drop": f"{who} doesn't take {name}: {why}"}) if why else rule
 
@@ -105,9 +148,14 @@ class Target:
         for key, value in extras.items():
             if key in _NOT_EXTRA:
                 raise InputError(f"extra_body can't hold {key!r}. {_NOT_EXTRA[key]}")
-            rule = self.profile.extras.get(key)
-            if rule and rule.allowed and not (isinstance(value, int | float) and rule.accepts(value)):
-                raise InputError(f"{self.profile.name} takes {key} {rule.allowed}, not {value!r}.")
+            if f"{key}." == self.codec.settings_in and not isinstance(value, dict):
+                raise InputError(f"extra_body's {key} must be a dict, since the settings go there too.")
+        for path, rule in self.profile.extras.items():
+            if (value := at(extras, path)) is not None and not rule.takes(value):
+                raise InputError(
+                    f"{self.profile.name} takes {path} {rule.allowed}, not {value!r:.80}. "
+                    f"If that has changed, use Lab(..., profile={{'extras': {{{path!r}: True}}}})."
+                )
         return extras
 
 
@@ -128,13 +176,7 @@ def providers_taking(parameter: str) -> list[str]:
     return [name for name in live if not drop_reason(Target(get_profile(name), ""), parameter)]
 
 
-def merged(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
-    """Table by table, so that a user's routing preferences don't undo the profile's."""
-    both = [key for key in over if isinstance(over[key], dict) and isinstance(under.get(key), dict)]
-    return {**under, **over, **{key: merged(under[key], over[key]) for key in both}}
-
-
-def _base_url(given: str) -> str:
+def _base_url(given: str, codec: Codec) -> str:
     # No message repeats the URL, since a wrong one may hold a key.
     try:
         parts = urlsplit(str(given).strip())
@@ -148,7 +190,7 @@ def _base_url(given: str) -> str:
             "base_url can't hold a user, a password, a ?query or a #fragment, since it is shown and stored. "
             "Give credentials as api_key= or headers=."
         )
-    return parts.geturl().rstrip("/").removesuffix("/chat/completions")
+    return parts._replace(path=reduce(str.removesuffix, codec.endings, parts.path.rstrip("/"))).geturl()
 
 
 def _origin(url: str) -> str:

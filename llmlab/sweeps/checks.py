@@ -9,8 +9,10 @@ from llmlab.client.client import Client
 from llmlab.client.context import measure
 from llmlab.errors import ContextExceeded, SweepRefused
 from llmlab.protocol import Emit, Note, Request
+from llmlab.protocol.bodies import without
 from llmlab.protocol.notes import listed
-from llmlab.providers import providers_taking
+from llmlab.providers import Profile, get_profile, profile_names, providers_taking
+from llmlab.providers.steps import default_of
 from llmlab.sampling import ORDERS, order_of
 from llmlab.sampling.orders import SHIPPED
 from llmlab.settings import MAX_TOKENS, OFF, PARAMETERS, sweepable
@@ -32,11 +34,13 @@ class _Idle:
 
 def refuse_if_meaningless(plan: Plan) -> None:
     """Needs no request: it reads the bodies that would be sent."""
-    for condition, request in _first_requests(plan):
+    for condition in plan.conditions:
         for name in condition.varied:
             if isinstance(name, Extra):
                 _require_field(condition.client, name)
-            else:
+    for condition, request in _first_requests(plan):
+        for name in condition.varied:
+            if not isinstance(name, Extra):
                 _require_as_labelled(condition, request, name)
     for name, variants in _silenced(plan).items():
         if all(variants.values()):
@@ -52,8 +56,7 @@ def refuse_twins(plan: Plan, origins: list[str]) -> None:
     def identity(number: int, fields: Mapping[str, Any]) -> str:
         condition = plan.conditions[number]
         asked = [origins[number], condition.client.name, plan.wording_number(number), condition.settings.seed or 0]
-        numbers = {name: float(value) for name, value in fields.items() if type(value) is int}  # 1 is 1.0
-        return json.dumps([*asked, {**fields, **numbers}], sort_keys=True)
+        return json.dumps([*asked, json.loads(json.dumps(fields), parse_int=float)], sort_keys=True)  # 1 is 1.0
 
     exact: dict[str, Condition] = {}
     curves: dict[str | None, list[str]] = {}
@@ -82,7 +85,11 @@ def notes_before(plan: Plan) -> Iterator[Note]:
         if idle := {variant: why for variant, why in variants.items() if why}:
             fact = next(iter(idle.values())).fact
             yield Note("greedy", f"Under {listed(list(idle))}, {name} does nothing. {fact}.")
+    yield from _defaults(plan)
     for condition, request in _first_requests(plan):
+        if request.thinking_room is None:
+            fact = f"On {condition.client.name}, max_tokens doesn't count thinking, so nothing caps a reply's cost."
+            yield Note("uncapped", fact, fix="Give extra_body a thinking_budget, or set enable_thinking to False.")
         for held, reason in request.dropped.items():
             yield Note("dropped", f"{held} was not sent as set: {reason.rstrip('.')}.")
         for name, parameter in PARAMETERS.items():
@@ -111,9 +118,38 @@ def notes_before(plan: Plan) -> Iterator[Note]:
                     f"At temperature {temperature:g} the likeliest token nearly always wins, so {name} may do little."
                 )
                 yield Note("cold", fact, fix="Try temperature=1.")
-            if not condition.client.target.local and name not in request.sent and name not in LISTINGS:
+            is_unknown = condition.client.target.rule(name).server_default is None and name not in LISTINGS
+            if not condition.client.target.local and name not in request.sent and is_unknown:
                 fact = f'"off" leaves {name} out of the request, so the server\'s own default applies there.'
-                yield Note("server default", fact)
+                yield Note("server default", fact, brief=f"{name} off is the server's default")
+
+
+def _defaults(plan: Plan) -> Iterator[Note]:
+    """What servers apply where a setting is off and can't be switched off."""
+    found: dict[tuple[str, str], dict[str, float | str]] = {}
+    for condition, request in _first_requests(plan):
+        client, idle = condition.client, _idle(condition, request.sent)
+        defaults, fix = request.defaults, ""
+        if client.target.profile.self_hosted and (own := _own_profile(client)):
+            left_out = (name for name in own.fields if name not in request.sent)
+            defaults = {name: value for name in left_out if (value := default_of(name, own.fields[name])) is not None}
+            fix = f"This looks like a {own.name} server, whose own profile switches them off: Lab('{own.name}/...')."
+        if acting := {name: value for name, value in defaults.items() if name not in idle}:
+            found.setdefault((client.name, fix), {}).update(acting)
+    for (model, fix), defaults in found.items():
+        alike = {value: [name for name in defaults if defaults[name] == value] for value in defaults.values()}
+        applied = ", ".join(f"{listed(names)} ({value})" for value, names in alike.items())
+        fact = f"What is off is left out of the request to {model}, where these defaults then apply: {applied}."
+        where = f" on {model}" if len({condition.client.name for condition in plan.conditions}) > 1 else ""
+        yield Note("server default", fact, fix=fix, brief=f"server defaults{where}: {applied}")
+
+
+def _own_profile(client: Client) -> Profile | None:
+    """That of the kind of server which signed this model, if it is reached through a general profile."""
+    info, used = client.known.models.get(client.target.model), client.target.profile
+    if info is None or used.owned_by or not (signature := info.entry.get("owned_by")):
+        return None
+    return next((profile for profile in map(get_profile, profile_names()) if profile.owned_by == signature), None)
 
 
 async def confirm_fit(plan: Plan, emit: Emit) -> list[Note]:
@@ -150,13 +186,14 @@ def _require_as_labelled(condition: Condition, request: Request, name: str) -> N
     elif condition.label(name) == OFF:
         # Some servers are told "off" with the neutral value, or with a number outside the parameter's range.
         parameter = sweepable(name)
-        is_off = step.sent in (None, parameter.neutral) or not parameter.accepts(step.sent)
+        neutral = (parameter.neutral, condition.client.target.rule(name).neutral)
+        is_off = step.sent in (None, *neutral) or not parameter.accepts(step.sent)
         as_labelled = parameter is MAX_TOKENS or is_off
     else:
         as_labelled = step.sent == value
     if not as_labelled:
         fate = "would not be sent" if step.sent is None else f"would be sent as {step.sent}"
-        advice = takers(condition.client, name) if step.sent is None else "Leave that value out."
+        advice = alternatives(condition.client, name) if step.sent is None else "Leave that value out."
         reason = step.reason.rstrip(".") or "a knob has no off, and takes its default"
         raise SweepRefused(
             f"{name}={condition.label(name)} {fate} to {condition.client.name}: {reason}. {advice}",
@@ -171,8 +208,8 @@ def _require_field(client: Client, name: Extra) -> None:
             "name, or write a sampler of your own with @stage.",
             name,
         )
-    if (rule := client.target.profile.extras.get(name)) and rule.drop:
-        raise SweepRefused(f"{client.name} doesn't take {name}: {rule.drop}.", name)
+    if why := client.target.why_not_extra(name):
+        raise SweepRefused(f"{why}. {_instead(client, name)}", name)
 
 
 def _silenced(plan: Plan) -> dict[str, dict[str, _Idle | None]]:
@@ -213,7 +250,7 @@ def _acting(condition: Condition, request: Request) -> dict[str, Any]:
     is_plain = not any(stage.needs_tail and stage.moves_best and stage.is_on(request.sent) for stage in stages())
     alike = greedy if is_plain else []
     unused = [step.field for step in request.steps if step.parameter in (*idle, *alike)]
-    return {name: value for name, value in request.fields.items() if name not in unused} | {"greedy": bool(greedy)}
+    return without(request.fields, unused) | {"greedy": bool(greedy)}
 
 
 def _pair(one: Condition, other: Condition) -> str:
@@ -222,6 +259,17 @@ def _pair(one: Condition, other: Condition) -> str:
     return " and ".join(str(condition.variant or condition.parameter) for condition in (one, other))
 
 
-def takers(client: Client, name: str) -> str:
+def alternatives(client: Client, name: str) -> str:
+    """For a refusal: what can be swept here, and where this can."""
     others = [provider for provider in providers_taking(name) if provider != client.target.profile.name]
-    return f"These providers take it: {', '.join(others)}." if others else "It needs a local Lab(stages=[...])."
+    elsewhere = f"These providers take it: {', '.join(others)}." if others else "It needs a local Lab(stages=[...])."
+    return f"{elsewhere} {_instead(client, name)}"
+
+
+def _instead(client: Client, refused: str) -> str:
+    target = client.target
+    stage_names = [stage.name for stage in (*SHIPPED, *client.stages)]
+    names = [name for name in (*stage_names, MAX_TOKENS.name) if name != refused and not target.rule(name).drop]
+    extras = [path for path, rule in target.profile.extras.items() if rule.suggested and not target.why_not_extra(path)]
+    names += [f'extra("{path}")' for path in extras]
+    return f"Here you can sweep {listed(names)}."

@@ -12,7 +12,7 @@ from llmlab.errors import SweepRefused
 from llmlab.probe.trials import most_requests, probe
 from llmlab.protocol import Emit, Note, Notice, Request
 from llmlab.settings.extra import Extra
-from llmlab.sweeps.checks import takers
+from llmlab.sweeps.checks import alternatives
 from llmlab.sweeps.plan import Plan
 
 
@@ -72,7 +72,7 @@ class Probes:
             if finding["verdict"] in ("ignored", "rejected"):
                 raise SweepRefused(
                     f"The server {finding['verdict']} {name} when probed through the {client.target.profile.name} "
-                    f"profile: {evidence}. Its own profile may know another name for it. {takers(client, name)} "
+                    f"profile: {evidence}. {_cause(client)}{alternatives(client, name)} "
                     "check=False sweeps without this probe.",
                     name,
                 )
@@ -80,3 +80,8 @@ class Probes:
                 fact = f"A probe could not tell whether the server honours {name}."
                 notes.append(Note("inconclusive probe", fact, quote=f"What it saw: {evidence}."))
         return list(dict.fromkeys(notes))
+
+
+def _cause(client: Client) -> str:
+    profile = client.target.profile
+    return "" if profile.base_url or profile.needs_key else "Its own profile may know another name for it. "

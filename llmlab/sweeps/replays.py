@@ -57,7 +57,7 @@ class Replays:
         self._repeats = []
 
     def _prompt(self, row: RowKey) -> object:
-        body = self._plan.unseeded(*row[:2]).body
+        body = self._plan.unseeded(*row[:2]).asked
         return body.get("messages") or body.get("prompt")
 
 
@@ -67,7 +67,7 @@ class Disguises:
     def __init__(self, target: Target, request: Request) -> None:
         seed = target.rule("seed")
         user = [] if "user" in request.body else ["user"]
-        unused_seed = [] if request.seed_field or seed.drop else [seed.wire or "seed"]
+        unused_seed = [] if request.seed_field or seed.drop else [target.path_of("seed")]
         self._fields: list[str | None] = [None, *user, *unused_seed, None]
         self.stage = 0
 

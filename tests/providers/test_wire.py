@@ -33,7 +33,12 @@ mistral            =    =     -     -     =    =    -              -     =      
 qwen               =    =     =     -     -    =    =              -     =                                =    =
 llamacpp           =    =     =     =     =    =    repeat_penalty -     =                                =    =
 vllm               =    =     =     =     =    =    =              -     =                                =    =
-ollama             =    =     -     -     =    =    -              -     =                                =    =
+ollama             =    =     =     =     =    =    repeat_penalty -     num_predict                      =    =
+anthropic          =    =     -     -     -    -    -              -     =                                =    -
+gemini             =    =     -     -     -    =    -              -     =                                =    =
+deepseek           -    -     -     -     -    -    -              -     =                                =    -
+together           =    =     =     =     =    =    =              -     =                                =    =
+azure              =    =     -     -     =    =    -              -     max_completion_tokens            =    =
 lmstudio           =    =     =     =     =    =    repeat_penalty -     =                                =    =
 openrouter         =    =     =     =     =    =    =              -     =                                =    =
 reference-groq     =    =     -     -     =    -    -              -     max_completion_tokens            -    -
@@ -49,6 +54,12 @@ NEUTRAL = {"temperature": 1, "top_p": 1, "top_k": 0, "min_p": 0, "frequency_pena
 WITH_ALL_OFF = {
     "llamacpp": {**NEUTRAL, "repeat_penalty": 1},
     "vllm": {**NEUTRAL, "repetition_penalty": 1},
+    "ollama": {**NEUTRAL, "repeat_penalty": 1},
+    "lmstudio": {**NEUTRAL, "repeat_penalty": 1},
+    "qwen": {"temperature": 1, "top_p": 1, "top_k": 101, "presence_penalty": 0, "repetition_penalty": 1},
+    "together": {name: value for name, value in NEUTRAL.items() if name != "top_k"} | {"repetition_penalty": 1},
+    "mistral": {"temperature": 1},
+    "gemini": {"top_p": 1},
     "openrouter": {"provider": {"require_parameters": True}},
     "reference-groq": {"temperature": 0.15},
     "reference-endpoint": {"temperature": 0.15},
@@ -58,8 +69,9 @@ WITH_ALL_OFF = {
     "reference-openai": {"temperature": 0.15, "max_completion_tokens": None},
 }
 DRAWN_SEED = {"mistral": "random_seed"} | dict.fromkeys(
-    ["http", "openai", "groq", "qwen", "llamacpp", "vllm", "ollama", "lmstudio"], "seed"
+    ["http", "openai", "groq", "qwen", "llamacpp", "vllm", "ollama", "lmstudio", "together", "azure"], "seed"
 )
+IN_ITS_OWN_FORM = {("ollama", "response_format"): {"format": "json"}, ("together", "logprobs"): {"logprobs": 3}}
 TOOL = {"type": "function", "function": {"name": "tide", "parameters": {"type": "object", "properties": {}}}}
 
 
@@ -78,15 +90,18 @@ def test_each_setting_alone_reaches_the_server_as_the_table_says(stub, profile):
         reply = lab.ask("Hi", **{name: value})
 
         wire = WIRE[profile][name]
-        expected = {"model": "m", "messages": MESSAGES, **WITH_ALL_OFF.get(profile, {})}
+        expected = dict(WITH_ALL_OFF.get(profile, {}))
         if profile in DRAWN_SEED:
             assert isinstance(reply.seed, int)
             expected[DRAWN_SEED[profile]] = reply.seed
         expected |= {"-": {}, "=": {name: value}}.get(wire, dict.fromkeys(wire.split(","), value))
-        assert stub.bodies[-1] == expected, name
+        if profile == "ollama":
+            expected = {"options": expected, "stream": False, "truncate": False, "shift": False}
+        assert stub.bodies[-1] == {"model": "m", "messages": MESSAGES, **expected}, name
         assert (name in reply.request.dropped) == (wire == "-"), name
         assert all(reply.request.dropped.values())
-    assert {request.path for request in stub.requests if request.body} == {"/v1/chat/completions"}
+    paths = {request.path for request in stub.requests if request.body}
+    assert paths == {"/api/chat" if profile == "ollama" else "/v1/chat/completions"}
 
 
 @pytest.mark.parametrize("profile", ["local", "transformers"])
@@ -184,6 +199,10 @@ def test_openais_reasoning_models_refuse_sampling_fields(model, effort, sent):
         ("vllm", "presence_penalty", -2, -2.5),
         ("groq", "stop", list("abcd"), list("abcde")),
         ("qwen", "logprobs", 5, 6),
+        ("vllm", "logprobs", 20, 21),
+        ("vllm", "stop", list("abcd"), list("abcde")),
+        ("anthropic", "temperature", 1, 1.1),
+        ("lmstudio", "top_k", 500, 501),
     ],
 )
 def test_a_value_out_of_range_is_an_error_before_sending(stub, profile, name, highest, beyond):
@@ -199,9 +218,10 @@ def test_a_value_out_of_range_is_an_error_before_sending(stub, profile, name, hi
 def test_raw_text_goes_to_completions_or_is_refused(stub, profile):
     lab = Lab(f"{profile}/m", base_url=stub.url, store=False)
     stub.reply = lambda body: " a time"
-    if profile in ("http", "llamacpp", "vllm", "lmstudio"):
+    if profile in ("http", "llamacpp", "vllm", "lmstudio", "ollama"):
         assert lab.ask(raw("Once upon")).text == " a time"
-        assert (stub.requests[-1].path, stub.bodies[0]["prompt"]) == ("/v1/completions", "Once upon")
+        path = "/api/generate" if profile == "ollama" else "/v1/completions"
+        assert (stub.requests[-1].path, stub.bodies[0]["prompt"]) == (path, "Once upon")
     else:
         with pytest.raises(InputError, match="/completions"):
             lab.ask(raw("Once upon"))
@@ -211,14 +231,14 @@ def test_raw_text_goes_to_completions_or_is_refused(stub, profile):
     ("keywords", "on_the_wire", "refused_by"),
     [
         ({"tools": [TOOL]}, {"tools": [TOOL]}, ""),
-        ({"tools": [TOOL], "tool_choice": "required"}, {"tool_choice": "required"}, "ollama"),
+        ({"tools": [TOOL], "tool_choice": "required"}, {"tool_choice": "required"}, "ollama qwen deepseek"),
         (
             {"tools": [TOOL], "tool_choice": "tide"},
             {"tool_choice": {"type": "function", "function": {"name": "tide"}}},
-            "ollama llamacpp lmstudio",
+            "ollama llamacpp lmstudio deepseek",
         ),
-        ({"response_format": "json"}, {"response_format": {"type": "json_object"}}, "lmstudio reference"),
-        ({"logprobs": 3}, {"logprobs": True, "top_logprobs": 3}, "groq mistral lmstudio reference"),
+        ({"response_format": "json"}, {"response_format": {"type": "json_object"}}, "lmstudio anthropic reference"),
+        ({"logprobs": 3}, {"logprobs": True, "top_logprobs": 3}, "groq mistral lmstudio anthropic reference"),
     ],
 )
 def test_an_option_is_sent_or_refused_and_never_dropped(keywords, on_the_wire, refused_by):
@@ -227,12 +247,14 @@ def test_an_option_is_sent_or_refused_and_never_dropped(keywords, on_the_wire, r
             with pytest.raises(InputError, match=profile):
                 preview(profile, **keywords)
         else:
-            assert on_the_wire.items() <= preview(profile, **keywords).body.items(), profile
+            expected = IN_ITS_OWN_FORM.get((profile, *keywords), on_the_wire)
+            assert expected.items() <= preview(profile, **keywords).body.items(), profile
 
 
 def test_usage_is_asked_for_in_a_stream_only_where_the_field_exists():
     asking = {profile for profile in WIRE if "stream_options" in preview(profile, stream=True).body}
-    assert asking == {"http", "endpoint", "openai", "qwen", "llamacpp", "vllm", "ollama", "lmstudio"}
+    hosted = {"openai", "qwen", "anthropic", "gemini", "deepseek", "azure"}
+    assert asking == {"http", "endpoint", "llamacpp", "vllm", "lmstudio", *hosted}
     assert not any("stream_options" in preview(profile).body for profile in WIRE)
 
 

@@ -1,4 +1,4 @@
-"""OpenAI-style servers over HTTP. The only package that knows httpx."""
+"""Servers over HTTP, in OpenAI's format or Ollama's. The only package that knows httpx."""
 
 from llmlab.backends.http.backend import HttpBackend
 

@@ -4,7 +4,7 @@ import asyncio
 import json
 import os
 import ssl
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing
 from typing import Any, TypeVar
 
@@ -14,12 +14,14 @@ from httpx_sse import EventSource
 
 from llmlab.backends.failures import NoAnswer, TimedOut, Unreachable
 from llmlab.backends.http.credentials import Credentials
-from llmlab.backends.http.listing import read_models
+from llmlab.backends.http.listing import listed_models
+from llmlab.backends.http.ollama import OllamaReader, ollama_models
 from llmlab.backends.http.refusals import refusal
 from llmlab.backends.http.replies import Reader, error_in
-from llmlab.backends.http.transport import Transport, pieces_of, text_of
+from llmlab.backends.http.transport import Transport, lines_of, pieces_of, text_of
 from llmlab.errors import InputError, LabError, ProviderUnusable, RequestFailed, TransientFailure
 from llmlab.protocol import Completion, Emit, ModelInfo, Notice, Request
+from llmlab.protocol.completion import LOOPED
 from llmlab.providers import Target
 from llmlab.settings.stored import read_number
 
@@ -28,6 +30,7 @@ T = TypeVar("T")
 TIMEOUT_VARIABLE = "LLM_REQUEST_TIMEOUT_SECONDS"
 DEFAULT_TIMEOUT_S = 300
 _EVENT_STREAM = {"content-type": "text/event-stream"}
+_CODECS = {"openai": (Reader, listed_models), "ollama": (OllamaReader, ollama_models)}
 _UNEXPECTED_SHAPE = (AttributeError, LookupError, RecursionError, TypeError, ValueError)
 
 
@@ -42,36 +45,48 @@ class HttpBackend:
     ) -> None:
         if target.url is None:
             raise InputError(
-                f"{target.profile.name} needs the server's address, as in base_url='http://localhost:8000/v1'."
+                f"{target.profile.name} needs the server's address, as in base_url={target.profile.example_url!r}."
             )
         self._target = target
+        self._reader, self._list = _CODECS[target.profile.codec]
         self._credentials = Credentials(target, api_key, headers)
         self.headers_digest = self._credentials.headers_digest
         self.timeout = _timeout(timeout)
         self._transport = Transport(target.url)
         self._has_answered = False
-        self._told_of_logprobs = False
+        self._told_of_logprobs = self._told_of_loops = False
 
     async def complete(self, request: Request, emit: Emit) -> Completion:
-        reader = Reader(request.body, self._target.profile.logprobs_kind)
+        reader = self._reader(request.asked, self._target.profile.logprobs_kind)
         try:
             completion = await self._exchange(
-                str(request.url), request.body, lambda response: self._read_reply(response, request.body, reader, emit)
+                str(request.url), request.body, lambda response: self._read_reply(response, request, reader, emit)
             )
         except RequestFailed as failure:
             failure.partial_text = failure.partial_text or str(reader.text)
             failure.maybe_billed = failure.maybe_billed or reader.has_choice
             raise
-        if request.body.get("logprobs") and completion.text and not (completion.logprobs or self._told_of_logprobs):
+        if request.asked.get("logprobs") and completion.text and not (completion.logprobs or self._told_of_logprobs):
             self._told_of_logprobs = True
             emit(Notice(f"{request.provider} was asked for logprobs and sent none."))
+        if completion.finish_reason == LOOPED and not self._told_of_loops:
+            self._told_of_loops = True
+            emit(Notice(f"{request.provider} ends a reply that keeps repeating itself, with finish_reason {LOOPED!r}."))
         return completion
 
     async def models(self, emit: Emit) -> list[ModelInfo]:
-        async def read(response: httpx.Response) -> list[ModelInfo]:
-            return read_models(json.loads(await text_of(response)), self._target.profile.name)
+        async def read(response: httpx.Response) -> Any:
+            return json.loads(await text_of(response))
 
-        return await self._exchange(f"{self._target.url}/models", None, read)
+        async def fetch(path: str) -> Any:
+            return await self._exchange(f"{self._target.url}/{path}", None, read)
+
+        try:
+            return await self._list(fetch, self._target.profile)
+        except LabError:
+            raise
+        except _UNEXPECTED_SHAPE:
+            raise RequestFailed(f"Can't read the list of models from {self._target.url}. Check base_url.") from None
 
     async def close(self) -> None:
         await self._transport.close()
@@ -83,7 +98,8 @@ class HttpBackend:
         try:
             # httpx's own timeouts restart with every byte, so a trickle would outlast them.
             async with asyncio.timeout(self.timeout):
-                response = await self._transport.open(url, body, self._credentials.headers())
+                own = self._target.profile.listing_headers if body is None else {}
+                response = await self._transport.open(url, body, own | self._credentials.headers())
                 self._has_answered = True
                 try:
                     if not response.is_success:
@@ -99,20 +115,20 @@ class HttpBackend:
         failure.__context__ = None
         raise failure
 
-    async def _read_reply(
-        self, response: httpx.Response, body: Mapping[str, Any], reader: Reader, emit: Emit
-    ) -> Completion:
+    async def _read_reply(self, response: httpx.Response, request: Request, reader: Reader, emit: Emit) -> Completion:
+        body, kind = request.body, response.headers.get("content-type", "")
+
         def take(data: Any, *, whole: bool = False) -> None:
             error = error_in(data)
             if not error or (isinstance(data, dict) and data.get("choices")):
                 delta = reader.read(data, whole=whole)
-                if body.get("stream") and not error:
+                if request.streamed and not error:
                     emit(delta)
             if error:
                 raise self._refusal(response, body, error)
 
         # The reply's own type decides: some servers answer a request for a stream with plain JSON.
-        if "text/event-stream" not in response.headers.get("content-type", ""):
+        if "text/event-stream" not in kind and "ndjson" not in kind:
             content = await text_of(response)
             if not content.strip():
                 raise TransientFailure(f"{self._target.profile.name} sent an empty reply.", maybe_billed=True)
@@ -122,17 +138,13 @@ class HttpBackend:
             return reader.completion(data, response.headers.raw)
 
         chunks: list[Any] = []
-        bounded = httpx.Response(200, headers=_EVENT_STREAM, content=_events(response), default_encoding="utf-8-sig")
         try:
-            async with aclosing(EventSource(bounded).aiter_sse()) as events:
-                async for event in events:
-                    if event.event == "error":
-                        raise self._refusal(response, body, _json_or_text(event.data))
-                    if event.data.strip() == "[DONE]":
-                        break
-                    if event.data.strip() and event.event != "ping":
-                        chunks.append(json.loads(event.data))
-                        take(chunks[-1])
+            async with aclosing(self._chunks(response, body)) as stream:
+                async for chunk in stream:
+                    chunks.append(chunk)
+                    take(chunk)
+            if reader.finish_reason is None and (closing := reader.closing_chunk()):
+                take(closing)
         except httpx.TransportError:
             if reader.finish_reason is None:  # after it, only the usage can have been lost
                 raise
@@ -141,6 +153,23 @@ class HttpBackend:
                 f"{self._target.profile.name}'s stream ended before the reply was finished.", maybe_billed=True
             )
         return reader.completion(chunks, response.headers.raw)
+
+    async def _chunks(self, response: httpx.Response, body: Mapping[str, Any]) -> AsyncGenerator[Any]:
+        """Of a stream of JSON lines, or of server-sent events."""
+        if "ndjson" in response.headers["content-type"]:
+            async for line in lines_of(response):
+                if line.strip():
+                    yield json.loads(line.decode("utf-8-sig", "replace"))
+            return
+        bounded = httpx.Response(200, headers=_EVENT_STREAM, content=_events(response), default_encoding="utf-8-sig")
+        async with aclosing(EventSource(bounded).aiter_sse()) as events:
+            async for event in events:
+                if event.event == "error":
+                    raise self._refusal(response, body, _json_or_text(event.data))
+                if event.data.strip() == "[DONE]":
+                    break
+                if event.data.strip() and event.event != "ping":
+                    yield json.loads(event.data)
 
     def _refusal(self, response: httpx.Response, body: Mapping[str, Any] | None, data: object) -> RequestFailed:
         return refusal(self._target, self._credentials, body or {}, response.status_code, response.headers, data)
@@ -171,7 +200,8 @@ class HttpBackend:
                 return NoAnswer(f"{url} closed the connection without a reply.", maybe_billed=True)
             return TransientFailure(f"The connection to {url} broke during the reply.", maybe_billed=True)
         if response is None or "html" in response.headers.get("content-type", ""):
-            return ProviderUnusable(f"{url} doesn't answer like an OpenAI-style API. Check base_url: most end in /v1.")
+            hint = self._target.codec.address_hint
+            return ProviderUnusable(f"{url} doesn't answer like a model's API. Check base_url: {hint}.")
         return RequestFailed(f"Can't read the reply from {url}: {detail}.", maybe_billed=True)
 
 

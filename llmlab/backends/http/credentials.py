@@ -33,7 +33,7 @@ class Credentials:
         key, variable = self._key(), self._target.key_variable
         if key:
             return {"authorization": f"Bearer {key}", **self._headers}
-        if self._target.profile.needs_key and variable and "authorization" not in self._headers:
+        if self._target.profile.needs_key and variable and not {"authorization", "api-key"} & self._headers.keys():
             raise ProviderUnusable(f"{self._target.profile.name} needs a key. Set {variable}, or pass api_key=.")
         return self._headers
 

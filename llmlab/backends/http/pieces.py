@@ -95,6 +95,8 @@ class Logprobs:
             self._append(entry.get("id"), entry["token"], entry.get("logprob"), others)
         tokens = logprobs.get("tokens") or ()
         tops = logprobs.get("top_logprobs") or [None] * len(tokens)
+        if isinstance(tops, dict):  # Together's one table, which can only be placed in a reply of one token
+            tops = [tops if len(tokens) == 1 else None] * len(tokens)
         for token, logprob, top in zip(tokens, logprobs.get("token_logprobs") or (), tops, strict=False):
             self._append(None, token, logprob, list((top or {}).items()))
 

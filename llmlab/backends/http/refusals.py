@@ -44,6 +44,7 @@ _NOT_THIS_PROMPT = re.compile(
     re.IGNORECASE,
 )
 _OF_THE_OUTPUT = re.compile(r"output|completion|response blocked|generated", re.IGNORECASE)
+_NO_ROUTE = re.compile(r"no endpoints found that (can handle|support)", re.IGNORECASE)  # OpenRouter
 _RATE = re.compile(r"rate[ _]limit|limit_requests|limit_burst_rate|insufficient_quota", re.IGNORECASE)
 _SETTING_OF = {"top_logprobs": "logprobs", "max_completion_tokens": "max_tokens"}
 
@@ -87,7 +88,13 @@ def refusal(
         return RequestFailed(f"{said} The request is too large ever to pass. Shorten the prompt, or lower max_tokens.")
     if status != 429 and _CONTEXT.search(complaint.whole):
         return ContextExceeded(f"{said} The prompt and the reply must fit together: shorten it, or lower max_tokens.")
-    if should_retry != "true":
+    if should_retry != "true" and status not in target.profile.busy_statuses:
+        if status == 404 and _NO_ROUTE.search(complaint.message):
+            fields = [key for key in body if key not in ("model", "messages", "stream", *target.profile.body)]
+            return FieldRejected(
+                f"{said} No upstream of {target.model} takes all of: {', '.join(fields)}. One that would ignore a "
+                "field is not used (require_parameters). Switch off what this model lacks, or use another model."
+            )
         if status in (401, 403, 407) or (status < 429 and _BAD_KEY.search(complaint.whole)):
             return ProviderUnusable(f"{said} {credentials.advice}")
         if status != 429 and _NO_MODEL.search(complaint.whole):
@@ -95,7 +102,9 @@ def refusal(
         if 300 <= status < 400:
             return ProviderUnusable(f"{said} A redirect is not followed. Give the final address as base_url.")
         if status in (404, 405, 410, 501):
-            return ProviderUnusable(f"{said} Check the model's name, and base_url ({target.url}): most end in /v1.")
+            return ProviderUnusable(
+                f"{said} Check the model's name, and base_url ({target.url}): {target.codec.address_hint}."
+            )
         if status in (400, 422) and (field := _named_field(complaint, body)):
             return _rejected(target, body, field, said)
         if should_retry == "false" or (400 <= status < 500 and status not in (408, 409, 429)):

@@ -14,7 +14,7 @@ StoppedBy = Literal["end", "stop string", "unknown"]
 _STOPS: dict[object, StoppedBy] = {"end_turn": "end", "eos": "end", "eos_token": "end", "stop_sequence": "stop string"}
 _FINISH_REASONS = {"model_length": "length", "max_tokens": "length", "function_call": "tool_calls"}
 _FINISH_REASONS |= dict.fromkeys(("safety", "recitation", "prohibited_content"), "content_filter")  # Gemini
-_FAILED = ("error", "abort", "malformed_function_call")
+_FAILED = ("error", "abort", "aborted", "insufficient_system_resource", "malformed_function_call")
 _SELF_DESCRIPTION = {"model": "model", "system_fingerprint": "system_fingerprint", "provider": "upstream"}
 _CACHE_STATUS = (b"cf-aig-cache-status", b"x-openrouter-cache-status", b"x-portkey-cache-status")
 _COST_HEADER = b"x-litellm-response-cost"
@@ -54,7 +54,15 @@ class Reader:
         self._id: str | None = None
         self._described: dict[str, Any] = {}
 
-    def read(self, chunk: dict[str, Any], *, whole: bool = False) -> Delta:
+    def in_openai_form(self, chunk: dict[str, Any], *, whole: bool) -> dict[str, Any]:
+        return chunk
+
+    def closing_chunk(self) -> dict[str, Any] | None:
+        """For a stream that ended in good order without one, the last chunk that the server meant."""
+        return None
+
+    def read(self, raw: dict[str, Any], *, whole: bool = False) -> Delta:
+        chunk = self.in_openai_form(raw, whole=whole)
         self._id = self._id or _name(chunk.get("id"))
         for key, field in _SELF_DESCRIPTION.items():
             if name := _name(chunk.get(key)):
@@ -62,7 +70,7 @@ class Reader:
         if usage := chunk.get("usage") or (chunk.get("x_groq") or {}).get("usage"):
             self._usage = _usage(usage) or self._usage
         if not chunk.get("choices"):
-            return Delta("", "", chunk)
+            return Delta("", "", raw)
         choice = chunk["choices"][0]
         # Some servers put the whole message so far beside each delta.
         said = choice.get("delta") if not whole and "delta" in choice else choice.get("message")
@@ -76,13 +84,15 @@ class Reader:
             self._calls.add(fragment, whole=whole)
         if said.get("function_call") and not said.get("tool_calls"):
             self._calls.add({"function": said["function_call"]}, whole=whole)
-        if choice.get("logprobs"):
-            self._logprobs.add(choice["logprobs"])
+        if isinstance(logprobs := choice.get("logprobs"), dict):
+            self._logprobs.add(logprobs)
+        elif isinstance(logprobs, float) and self._body.get("logprobs"):  # Together's streams
+            self._logprobs.add({"tokens": [answer], "token_logprobs": [logprobs]})
         if (reason := _string(choice.get("finish_reason"))) and not self.finish_reason:
             self._finish(reason.lower(), choice)
         last = whole or self.finish_reason is not None
         answer, thought = self._tags.split(answer, last=last)
-        return Delta(self.text.add(answer, last=last), self._reasoning.add(reasoning + thought, last=last), chunk)
+        return Delta(self.text.add(answer, last=last), self._reasoning.add(reasoning + thought, last=last), raw)
 
     def completion(self, raw: object, headers: Iterable[tuple[bytes, bytes]] = ()) -> Completion:
         told = {name.lower(): value for name, value in headers}
@@ -95,7 +105,8 @@ class Reader:
         reason = "tool_calls" if calls and self.finish_reason == "stop" else self.finish_reason
         text, reasoning = self._tags.revised(str(self.text), str(self._reasoning))
         seen = self._logprobs
-        wanted = self._body.get("top_logprobs") if "messages" in self._body else self._body.get("logprobs")
+        asked = self._body.get("logprobs")
+        wanted = self._body.get("top_logprobs") if asked is True else asked
         return Completion(
             text=text,
             finish_reason=reason,

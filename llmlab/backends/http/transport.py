@@ -69,6 +69,18 @@ async def pieces_of(response: httpx.Response) -> AsyncIterator[bytes]:
         yield piece
 
 
+async def lines_of(response: httpx.Response) -> AsyncIterator[bytes]:
+    """httpx's own would also end a line at characters that JSON leaves as they are."""
+    begun: list[bytes] = []
+    async for piece in pieces_of(response):
+        *ends, rest = piece.split(b"\n")
+        for end in ends:
+            yield b"".join([*begun, end])
+            begun = []
+        begun.append(rest)
+    yield b"".join(begun)
+
+
 async def text_of(response: httpx.Response) -> str:
     return b"".join([piece async for piece in pieces_of(response)]).decode("utf-8-sig", "replace")
 

@@ -385,12 +385,12 @@ def test_hints_in_every_form(headers, text, seconds):
 
 
 def test_a_models_fingerprint_outlives_a_restart_but_not_a_change_of_model():
-    def info(provider="http", **entry):
-        return read_models({"data": [{"id": "m", **entry}]}, provider)[0]
+    def info(**entry):
+        return read_models({"data": [{"id": "m", **entry}]})[0]
 
     small, large = {"n_params": 135, "n_ctx": 1024, "n_ctx_train": 8192}, {"n_params": 360}
     assert info(created=1, meta=small) == info(created=2, meta=small)
     assert info(meta=small).fingerprint != info(meta=large).fingerprint
     assert info(root="a", permission=[{"id": "1"}]) == info(root="a", permission=[{"id": "2"}]) != info(root="b")
-    assert info("ollama", created=1) != info("ollama", created=2)
+    assert info(owned_by="library", created=1) != info(owned_by="library", created=2)
     assert [info(meta=small).context, info(max_model_len=4096).context, info().context] == [1024, 4096, None]
