@@ -9,9 +9,15 @@ from llmlab.protocol.bodies import at
 from llmlab.providers.profile import Rule
 from llmlab.providers.target import Target
 from llmlab.settings import PARAMETERS, state_of
+from llmlab.settings.catalogue import parameters
 
 FROM_EXTRA_BODY = "from extra_body"
 LOWEST_BIAS = -100  # in OpenAI's API, where it amounts to a ban
+_WITHOUT = {
+    "max_tokens": "the reply goes on until it ends or the context is full",
+    "stop": "no text ends the reply early",
+    "seed": "each reply gets a fresh one",
+}
 
 
 def step_of(target: Target, name: str, stored: Any, numbers: Mapping[str, Any], is_raw: bool) -> TraceStep:
@@ -42,8 +48,9 @@ def step_of(target: Target, name: str, stored: Any, numbers: Mapping[str, Any], 
         value = rule.when_greedy
         reason = f"{target.profile.name} needs {name} {value:g} at temperature 0, where it does nothing"
     if value is None and (rule.drop or not rule.null):
-        return TraceStep(name, stored, number, None, None, _left_out(target, rule), default_of(name, rule))
-    return TraceStep(name, stored, number, value, target.path_of(name), "sent as null" if value is None else reason)
+        return TraceStep(name, stored, number, None, None, _left_out(target, name, stored), default_of(name, rule))
+    reason = "sent as null" if value is None else reason or _why_default(name, stored)
+    return TraceStep(name, stored, number, value, target.path_of(name), reason)
 
 
 def default_of(name: str, rule: Rule) -> float | str | None:
@@ -102,10 +109,22 @@ def _bias_map(target: Target, name: str, pairs: Sequence[Sequence[Any]]) -> tupl
     return biases | bans, f"{provider} has no ban, so that goes as its lowest bias, {lowest:g}" if bans else ""
 
 
-def _left_out(target: Target, rule: Rule) -> str:
+def _why_default(name: str, stored: Any) -> str:
+    parameter = parameters().get(name)
+    state = state_of(parameter, stored) if parameter else "not set" if stored is None else "custom"
+    return {
+        "not set": "not set, so llmlab's default applies",
+        "default": f"{'0' if stored == 0 else 'this'} stands for llmlab's default",
+        "disabled": "a knob has no off, and takes its default",
+    }.get(state, "")
+
+
+def _left_out(target: Target, name: str, stored: Any) -> str:
     if target.local:
-        return ""
-    return "server default" if rule.server_default is None else f"server default ({rule.server_default})"
+        state = "not set" if stored is None else "switched off" if stored != 0 else "0 stands for the default, off"
+        return f"{state}, so {_WITHOUT.get(name, 'the sampler skips this step')}"
+    default = target.rule(name).server_default
+    return "server default" if default is None else f"server default ({default})"
 
 
 def check_range(target: Target, name: str, number: float) -> None:

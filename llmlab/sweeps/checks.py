@@ -194,7 +194,7 @@ def _require_as_labelled(condition: Condition, request: Request, name: str) -> N
     if not as_labelled:
         fate = "would not be sent" if step.sent is None else f"would be sent as {step.sent}"
         advice = alternatives(condition.client, name) if step.sent is None else "Leave that value out."
-        reason = step.reason.rstrip(".") or "a knob has no off, and takes its default"
+        reason = step.reason.rstrip(".")
         raise SweepRefused(
             f"{name}={condition.label(name)} {fate} to {condition.client.name}: {reason}. {advice}",
             name,

@@ -5,7 +5,9 @@ from pathlib import Path
 
 from llmlab.providers import Target, get_profile, profile_names
 from llmlab.providers.profile import OPTIONS
+from llmlab.sampling.orders import SHIPPED
 from llmlab.settings import PARAMETERS
+from llmlab.settings.catalogue import is_folded
 
 PAGE = Path(__file__).parents[2] / "docs" / "providers.md"
 
@@ -25,6 +27,7 @@ def cell(profile, name):
     notes = [
         code(rule.wire),
         rule.also and f"also `{rule.also}`",
+        rule.as_map and "by id",
         rule.allowed,
         rule.cap and f"capped at {rule.cap}",
         ", ".join(rule.forms or ()),
@@ -44,12 +47,14 @@ def tables():
     profiles = [get_profile(name) for name in profile_names()]
     live = [profile for profile in profiles if not profile.name.startswith("reference-")]
     reference = [profile for profile in profiles if profile not in live]
+    folded = [stage.name for stage in SHIPPED if is_folded(stage.name)]
     addresses = [
         [code(p.name), p.summary, code(p.base_url), code(p.key_variable), "✓" if p.completions else "–"] for p in live
     ]
     return {
         "addresses": table(["Profile", "What it is", "Default address", "Key", "Raw prompts"], addresses),
-        "parameters": support(live, list(PARAMETERS)),
+        "parameters": support(live, [name for name in PARAMETERS if not is_folded(name)]),
+        "folded": support([p for p in live if any(not Target(p, "").rule(name).drop for name in folded)], folded),
         "options": support(live, ["max_tokens", "stop", "seed", *OPTIONS]),
         "reference": support(reference, ["top_p", "top_k", "frequency_penalty", "presence_penalty", "max_tokens"]),
     }

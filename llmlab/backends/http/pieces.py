@@ -91,8 +91,8 @@ class Logprobs:
 
     def add(self, logprobs: dict[str, Any]) -> None:
         for entry in logprobs.get("content") or logprobs.get("refusal") or ():
-            others = [(other["token"], other.get("logprob")) for other in entry.get("top_logprobs") or ()]
-            self._append(entry.get("id"), entry["token"], entry.get("logprob"), others)
+            others = [(_text_of(other), other.get("logprob")) for other in entry.get("top_logprobs") or ()]
+            self._append(entry.get("id"), _text_of(entry), entry.get("logprob"), others)
         tokens = logprobs.get("tokens") or ()
         tops = logprobs.get("top_logprobs") or [None] * len(tokens)
         if isinstance(tops, dict):  # Together's one table, which can only be placed in a reply of one token
@@ -106,6 +106,12 @@ class Logprobs:
         self.chosen.append(_known(logprob))
         known = [(str(text), number) for text, value in others if (number := _known(value)) is not None]
         self.alternatives.append(sorted(known, key=lambda pair: -pair[1]))
+
+
+def _text_of(entry: dict[str, Any]) -> str:
+    """From its bytes if it can be, since only they keep a part of a character."""
+    octets = entry.get("bytes")
+    return bytes(octets).decode("utf-8", "backslashreplace") if octets and isinstance(octets, list) else entry["token"]
 
 
 def _known(logprob: object) -> float | None:

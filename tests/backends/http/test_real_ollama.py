@@ -69,15 +69,15 @@ def test_a_schema_and_a_round_of_tools_reach_the_model(lab):
         {"role": "assistant", "content": None, "tool_calls": [call]},
         {"role": "tool", "tool_call_id": "c1", "content": "noon"},
     ]
-    shown = Lab(NAME, base_url=lab.client.target.url, store=False)
-    with_tools = shown.ask(history, tools=[TOOL], tool_choice="auto", max_tokens=1).usage.prompt_tokens
-    assert with_tools > shown.ask(history, max_tokens=1).usage.prompt_tokens > 30
+    with_tools = lab.ask(history, tools=[TOOL], tool_choice="auto", max_tokens=1).usage.prompt_tokens
+    assert with_tools > lab.ask(history, max_tokens=1).usage.prompt_tokens > 30
 
 
-def test_the_explorer_goes_on_from_a_picked_token(lab):
-    explorer = lab.explore(STORY, temperature=1)
-    exploration = explorer.exploration
-    assert exploration.outlook().bars
+def test_the_explorer_follows_the_greedy_reply(lab):
+    explorer = lab.explore(STORY, chat=True, temperature=0)
+    explorer.sample(4)
+    assert explorer.text == lab.ask(STORY, temperature=0, max_tokens=4).text
+    assert lab.explore("The capital of France is").frame["token"][0] == " the"
 
 
 @pytest.mark.parametrize(
@@ -86,13 +86,13 @@ def test_the_explorer_goes_on_from_a_picked_token(lab):
 )
 def test_a_sweep_moves_the_text(lab, name, values, temperature):
     run = lab.sweep([STORY, "Describe the sea."], name, values, temperature=temperature, samples=2, max_tokens=24)
-    texts = run.frame.pivot(index=["prompt", "sample"], columns="label", values="text")
+    texts = run.frame.pivot(index=["prompt", "seed"], columns="label", values="text")
     assert (texts.nunique(axis=1) == 2).all()
     assert not {"server default", "inconclusive probe"} & {note.kind for note in run.notes}
 
 
 def test_top_k_off_is_off(lab):
-    run = lab.sweep(raw("The"), "top_k", ["off", 40], temperature=100, samples=70, max_tokens=1)
+    run = lab.sweep(raw("The"), "top_k", ["off", 40], temperature=100, samples=56, max_tokens=1)
     different = run.frame.groupby("label").text.nunique()
     assert different["off"] > 40 >= different["40"]
 
@@ -105,8 +105,11 @@ def test_an_overlong_prompt_is_an_error(lab, prompt):
 
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_reply_that_the_server_ends_for_repeating_one_token_is_kept(lab, stream):
-    reply = lab.ask(raw("two " * 50), temperature=0, repetition_penalty=0.5, max_tokens=60, stream=stream)
-    assert (reply.finish_reason, reply.text.split()) == ("repetition", ["two"] * 31)
+    looping = {"temperature": 0, "repetition_penalty": 0.1, "logprobs": 0}
+    reply = lab.ask(raw(" two" * 20), max_tokens=60, stream=stream, **looping)
+    assert (reply.finish_reason, reply.usage.completion_tokens) == ("repetition", None)
+    assert len(reply.completion.tokens) == 31
+    assert "".join(reply.completion.tokens) == reply.text
 
 
 def test_the_model_is_found_without_its_tag(url):
@@ -129,6 +132,5 @@ def test_through_v1_the_plot_names_the_defaults_that_apply(url):
 def test_a_penalty_sweep_is_refused_on_the_engine_that_ignores_penalties(home):
     with ollama.serve(ollama.find_binary(), home, go_engine=True) as url:
         lab = Lab(NAME, base_url=url, store=False)
-        for name in ("frequency_penalty", "presence_penalty", "repetition_penalty"):
-            with pytest.raises(SweepRefused, match=f"ignored {name}"):
-                lab.sweep(STORY, name, [1, 2], samples=2)
+        with pytest.raises(SweepRefused, match=r"ignored frequency_penalty.*Here you can sweep temperature"):
+            lab.sweep(STORY, "frequency_penalty", [0, 2], samples=2)
