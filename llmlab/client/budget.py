@@ -82,13 +82,20 @@ class Budget:
         self._released.clear()
         await self._released.wait()
 
-    def __repr__(self) -> str:
+    @property
+    def _spent(self) -> str:
         parts = []
         if math.isfinite(self.dollars):
             parts.append(f"${self.spent_dollars:.4g} of ${self.dollars:g}")
         if math.isfinite(self.tokens):
             parts.append(f"{self.spent_tokens:,} of {self.tokens:,.0f} tokens")
-        return f"<Budget: {' and '.join(parts)} spent>" if parts else "<Budget: no limit>"
+        return f"{' and '.join(parts)} spent" if parts else "no limit"
+
+    def __str__(self) -> str:
+        return f"the budget ({self._spent})"
+
+    def __repr__(self) -> str:
+        return f"<Budget: {self._spent}>"
 
 
 class DefaultDollars(Budget):

@@ -121,7 +121,7 @@ class Charge:
 
     def _refusal(self, worst: Spending, budget: Budget) -> BudgetExceeded:
         need = f"{worst.tokens:,} tokens" + (f" (${worst.dollars:.2g})" if worst.dollars else "")
-        fact = f"The next request could take {need}, more than is left of {budget!r}."
+        fact = f"The next request could take {need}, more than is left of {budget}."
         fix = "Give a larger budget, as in Lab(..., budget=Budget(10))"
         if self._bills.overrun:
             return BudgetExceeded(

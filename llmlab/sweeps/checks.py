@@ -131,15 +131,18 @@ def _defaults(plan: Plan) -> Iterator[Note]:
         client, idle = condition.client, _idle(condition, request.sent)
         defaults, fix = request.defaults, ""
         if client.target.profile.self_hosted and (own := _own_profile(client)):
-            left_out = (name for name in own.fields if name not in request.sent)
+            # A server with a format of its own has an OpenAI-style layer, which sets the standard fields and no others.
+            standard = [name for name, rule in get_profile("endpoint").fields.items() if not rule.drop]
+            reached = request.sent if own.codec == "openai" else standard
+            left_out = (name for name in own.fields if name not in reached)
             defaults = {name: value for name in left_out if (value := default_of(name, own.fields[name])) is not None}
-            fix = f"This looks like a {own.name} server, whose own profile switches them off: Lab('{own.name}/...')."
+            fix = f"Its list of models looks like {own.name}'s, whose profile switches them off: Lab('{own.name}/...')."
         if acting := {name: value for name, value in defaults.items() if name not in idle}:
             found.setdefault((client.name, fix), {}).update(acting)
     for (model, fix), defaults in found.items():
         alike = {value: [name for name in defaults if defaults[name] == value] for value in defaults.values()}
         applied = ", ".join(f"{listed(names)} ({value})" for value, names in alike.items())
-        fact = f"What is off is left out of the request to {model}, where these defaults then apply: {applied}."
+        fact = f"Not everything can be switched off on {model}, so the server's defaults apply: {applied}."
         where = f" on {model}" if len({condition.client.name for condition in plan.conditions}) > 1 else ""
         yield Note("server default", fact, fix=fix, brief=f"server defaults{where}: {applied}")
 

@@ -177,7 +177,8 @@ class HttpBackend:
     def _translated(self, error: Exception, response: httpx.Response | None) -> RequestFailed:
         """Drops, refusals and TLS failures all arrive as ConnectError, and their causes tell them apart."""
         url, cause = self._target.url, error.__cause__
-        detail = "" if isinstance(cause or error, aiohttp.ClientResponseError) else str(error)[:2000]
+        told = cause.os_error if isinstance(cause, aiohttp.ClientConnectorError) else error  # its own text has a repr
+        detail = "" if isinstance(cause or error, aiohttp.ClientResponseError) else str(told)[:2000]
         detail = self._credentials.scrub(detail)[:200] or type(error).__name__
         if isinstance(error, TimeoutError):
             return TimedOut(

@@ -126,7 +126,7 @@ def test_the_probe_finds_the_cuts_honoured(lab):
 def test_through_v1_the_plot_names_the_defaults_that_apply(url):
     lab = Lab(f"http/{ollama.MODEL}", base_url=f"{url}/v1", store=False)
     run = lab.sweep(STORY, "temperature", [0.5, 1], samples=1, max_tokens=2)
-    assert "top_k (the Modelfile's, or 40)" in "".join(note.brief for note in run.notes)
+    assert "server defaults: top_k (40), repetition_penalty" in "".join(note.brief for note in run.notes)
 
 
 def test_a_penalty_sweep_is_refused_on_the_engine_that_ignores_penalties(home):
