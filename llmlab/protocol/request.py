@@ -35,6 +35,7 @@ class TraceStep:
     field: str | None  # its path on the wire
     reason: str = ""  # why these differ
     default: float | str | None = None  # what applies in its place, if it is left out and that may not be neutral
+    is_code: bool = False  # the number sent is the provider's code for "off", and would mislead as a value
 
 
 @dataclass(frozen=True, slots=True, repr=False)
@@ -63,8 +64,8 @@ class Request:
 
     @property
     def sent(self) -> dict[str, Any]:
-        """The settings in the body, under llmlab's names."""
-        return {step.parameter: step.sent for step in self.steps if step.sent is not None}
+        """The settings in the body, under llmlab's names. One that is sent as a code for "off" is left out."""
+        return {step.parameter: step.sent for step in self.steps if step.sent is not None and not step.is_code}
 
     @property
     def dropped(self) -> dict[str, str]:

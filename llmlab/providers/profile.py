@@ -69,11 +69,6 @@ class Rule(_Table):
             or (self.below is not None and number >= self.below)
         )
 
-    @property
-    def neutral(self) -> float | None:
-        """The number that tells this server "off"."""
-        return self.when_unset if self.when_off is None and self.server_default is not None else self.when_off
-
     def takes(self, value: object) -> bool:
         """Whether an extra field may have this value."""
         if self.words is not None:

@@ -50,7 +50,8 @@ def step_of(target: Target, name: str, stored: Any, numbers: Mapping[str, Any], 
     if value is None and (rule.drop or not rule.null):
         return TraceStep(name, stored, number, None, None, _left_out(target, name, stored), default_of(name, rule))
     reason = "sent as null" if value is None else reason or _why_default(name, stored)
-    return TraceStep(name, stored, number, value, target.path_of(name), reason)
+    is_code = number is None and value is not None and not rule.accepts(value)  # as Qwen's top_k of 101
+    return TraceStep(name, stored, number, value, target.path_of(name), reason, is_code=is_code)
 
 
 def default_of(name: str, rule: Rule) -> float | str | None:

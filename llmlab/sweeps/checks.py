@@ -189,8 +189,7 @@ def _require_as_labelled(condition: Condition, request: Request, name: str) -> N
     elif condition.label(name) == OFF:
         # Some servers are told "off" with the neutral value, or with a number outside the parameter's range.
         parameter = sweepable(name)
-        neutral = (parameter.neutral, condition.client.target.rule(name).neutral)
-        is_off = step.sent in (None, *neutral) or not parameter.accepts(step.sent)
+        is_off = step.is_code or step.sent in (None, parameter.neutral) or not parameter.accepts(step.sent)
         as_labelled = parameter is MAX_TOKENS or is_off
     else:
         as_labelled = step.sent == value

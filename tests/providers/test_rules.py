@@ -26,6 +26,11 @@ def test_a_swept_off_is_sent_as_the_providers_neutral_value(stub, profile, off):
     assert {body.get("options", body)["top_k"] for body in stub.bodies} == {off, 5}
 
 
+def test_qwens_code_for_off_is_not_reported_as_a_cut():
+    request = preview("qwen/m")
+    assert (request.fields["top_k"], "top_k" in request.sent) == (101, False)
+
+
 def test_a_default_that_cannot_be_switched_off_is_on_the_plot(stub):
     run = Lab("gemini/m", base_url=stub.url, store=False).sweep("Hi", "temperature", [0, 1], samples=2, check=False)
     figure = run.plot("length").figure
