@@ -139,6 +139,7 @@ class Profile(_Table):
     order: Literal["transformers", "vllm", "llamacpp"] | None = None  # of a server's stages, where it is known
     anti_repetition: bool = True  # the switch for the rules' `fill`
     unverified: tuple[str, ...] = ()  # sent, but perhaps ignored, so probed before a sweep
+    if_ignored: str = ""  # advice for when the probe finds that one is
     # An error whose type or code ends in one of these means that the money is gone, not that we are too fast.
     quota_codes: tuple[str, ...] = ("insufficient_quota", "credit_balance_exhausted", "spend_limit_exceeded")
     busy_statuses: tuple[int, ...] = ()  # its own ways to say 503

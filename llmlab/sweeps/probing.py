@@ -70,18 +70,11 @@ class Probes:
                     client.store.add_finding(doubt.key(), finding)
             evidence = finding["evidence"].rstrip(".")
             if finding["verdict"] in ("ignored", "rejected"):
-                raise SweepRefused(
-                    f"The server {finding['verdict']} {name} when probed through the {client.target.profile.name} "
-                    f"profile: {evidence}. {_cause(client)}{alternatives(client, name)} "
-                    "check=False sweeps without this probe.",
-                    name,
-                )
+                profile = client.target.profile
+                seen = f"The server {finding['verdict']} {name} when probed through the {profile.name} profile"
+                advice = [profile.if_ignored, alternatives(client, name), "check=False sweeps without this probe."]
+                raise SweepRefused(f"{seen}: {evidence}. {' '.join(filter(None, advice))}", name)
             if finding["verdict"] == "inconclusive":
                 fact = f"A probe could not tell whether the server honours {name}."
                 notes.append(Note("inconclusive probe", fact, quote=f"What it saw: {evidence}."))
         return list(dict.fromkeys(notes))
-
-
-def _cause(client: Client) -> str:
-    profile = client.target.profile
-    return "" if profile.base_url or profile.needs_key else "Its own profile may know another name for it. "

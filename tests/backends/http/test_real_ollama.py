@@ -77,7 +77,7 @@ def test_the_explorer_follows_the_greedy_reply(lab):
     explorer = lab.explore(STORY, chat=True, temperature=0)
     explorer.sample(4)
     assert explorer.text == lab.ask(STORY, temperature=0, max_tokens=4).text
-    assert lab.explore("The capital of France is").frame["token"][0] == " the"
+    assert lab.explore("The capital of France is", chat=False).frame["token"][0] == " Paris"
 
 
 @pytest.mark.parametrize(
@@ -132,5 +132,5 @@ def test_through_v1_the_plot_names_the_defaults_that_apply(url):
 def test_a_penalty_sweep_is_refused_on_the_engine_that_ignores_penalties(home):
     with ollama.serve(ollama.find_binary(), home, go_engine=True) as url:
         lab = Lab(NAME, base_url=url, store=False)
-        with pytest.raises(SweepRefused, match=r"ignored frequency_penalty.*Here you can sweep temperature"):
+        with pytest.raises(SweepRefused, match=r"ignored frequency_penalty.*0.30.*Here you can sweep temperature"):
             lab.sweep(STORY, "frequency_penalty", [0, 2], samples=2)
