@@ -2,10 +2,9 @@
 
 import pytest
 
-from llmlab import OFF, Lab, Settings, raw
+from llmlab import OFF, Lab, Settings, extra, raw
 from llmlab.client.meter import longest_reply
 from llmlab.errors import InputError, ProviderUnusable, SweepRefused
-from llmlab.settings.extra import extra
 from tests.stub import chunk, reply_of, sse
 
 NO_THINKING = {"reasoning_effort": "none"}

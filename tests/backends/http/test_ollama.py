@@ -5,9 +5,8 @@ import shlex
 
 import pytest
 
-from llmlab import Lab
+from llmlab import Lab, extra
 from llmlab.errors import InputError, RequestFailed, SweepRefused
-from llmlab.settings.extra import extra
 from tests.stub import Wire, json_lines
 
 END = {"done": True, "done_reason": "stop", "prompt_eval_count": 9, "eval_count": 4}
