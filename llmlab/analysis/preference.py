@@ -8,6 +8,7 @@ import math
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +19,7 @@ from llmlab.analysis.intervals import ALPHA, UNSEEN, Means, adjusted, combined
 from llmlab.analysis.measure import Estimator
 from llmlab.analysis.pairs import CHOSEN, OPEN, ORDER, SAME, SHARES, Outcomes, outcomes_in
 from llmlab.analysis.samples import Samples
-from llmlab.analysis.words import Floats, Ints
+from llmlab.analysis.words import Flags, Floats, Ints
 from llmlab.protocol import Note
 from llmlab.protocol.notes import counted
 
@@ -33,6 +34,7 @@ class Standings:
     """Each condition's score, and how much each independent draw of replies has pulled on it."""
 
     score: Floats  # NaN for a condition that met no other
+    inferred: Floats  # how far the fit has moved that from the win rate against those that it met
     n: Ints  # pairs
     size: Floats  # the number of independent draws that the score is worth
     missing: Floats  # the share of its pairs that could have gone either way
@@ -61,21 +63,24 @@ class Standings:
 
         with np.errstate(divide="ignore", invalid="ignore"):
             weight = 1 / (meetings[own, other] * opponents[own])
-            pulls = by_draw(weight * (share - (rates.sum(axis=1) / opponents)[own]))
+            observed = rates.sum(axis=1) / opponents
+            pulls = by_draw(weight * (share - observed[own]))
             # The interval's one unseen draw weighs as much as all the conditions that this one never met.
             size = np.minimum(1 / by_draw(weight).power(2).sum(axis=1), np.maximum(opponents / strangers, 1))
             score = fitted.sum(axis=1) / (opponents + strangers)
-            return cls(score, n, np.nan_to_num(size), np.where(n, undecided / (n + undecided), 1), pulls)
+            return cls(
+                score, score - observed, n, np.nan_to_num(size), np.where(n, undecided / (n + undecided), 1), pulls
+            )
 
     def means(self) -> Means:
-        return _means(self.score, self.pulls, self.n, self.size, self.missing, floor=0, unseen=UNSEEN)
+        return _means(self.score, self.inferred, self.pulls, self.n, self.size, self.missing, floor=0, unseen=UNSEEN)
 
     def gaps(self, sides: Ints) -> Means:
         """For each two conditions, the first one's score minus the second's."""
         first, second = sides.T
         n, size, missing = self.n[sides].min(axis=1), self.size[sides].min(axis=1), self.missing[sides].max(axis=1)
         gap, pulls = self.score[first] - self.score[second], self.pulls[first] - self.pulls[second]
-        return _means(gap, pulls, n, size, missing, floor=-1, unseen=1)
+        return _means(gap, self.inferred[first] - self.inferred[second], pulls, n, size, missing, floor=-1, unseen=1)
 
     def clear_leader(self) -> int | None:
         """The condition that beats all the others, by a test that may be repeated after every pick.
@@ -108,7 +113,7 @@ def comparable(samples: Samples, outcomes: Outcomes) -> Outcomes:
     rows = np.array(list(outcomes), int).reshape(-1, 2)
     sides, pair = np.unique(samples.group[rows], axis=0, return_inverse=True)
     unlike = other_model_answered(samples, sides, pair.ravel(), rows[:, 0], rows[:, 1])
-    return outcomes | dict.fromkeys(rows[unlike].tolist(), OPEN)
+    return outcomes | dict.fromkeys(compress(outcomes, unlike), OPEN)
 
 
 def outcomes_of(samples: Samples, name: str) -> Outcomes:
@@ -150,7 +155,7 @@ def order_note(name: str, counts: Counter[str]) -> Note:
     return Note("order", fact, fix="Use a stronger judge, or a sharper question.", brief=brief, score=name)
 
 
-def _chances(met: Ints, rates: Floats) -> Floats:
+def _chances(met: Flags, rates: Floats) -> Floats:
     """The chance that each condition beats each other, by Newton's method on the Bradley-Terry likelihood."""
     strength = np.zeros(len(met))
     for _ in range(_MOST_STEPS):
@@ -165,7 +170,15 @@ def _chances(met: Ints, rates: Floats) -> Floats:
 
 
 def _means(
-    mean: Floats, pulls: sparse.csr_array, n: Ints, size: Floats, missing: Floats, *, floor: float, unseen: float
+    mean: Floats,
+    inferred: Floats,
+    pulls: sparse.csr_array,
+    n: Ints,
+    size: Floats,
+    missing: Floats,
+    *,
+    floor: float,
+    unseen: float,
 ) -> Means:
     """As if `mean` were that of `size` equal draws from `floor` to 1, which spread as the pulls on it do."""
     squares, cubes = (pulls.power(power).sum(axis=1) for power in (2, 3))
@@ -181,8 +194,9 @@ def _means(
         variance=np.where(n, variance, np.nan),
         skewness=skewness,
         freedom=size - 1,
-        below=mean - floor,
-        above=1 - mean,
+        # Each end reaches as far as it would from the observed rate, should the fit be wrong.
+        below=mean - floor + size * np.maximum(inferred, 0),
+        above=1 - mean + size * np.maximum(-inferred, 0),
         floor=np.full(len(mean), float(floor)),
         ceiling=np.ones(len(mean)),
         unseen=unseen,

@@ -148,7 +148,7 @@ def add_stored_picks(run: Run) -> None:
     """Give a run that is straight from its store a score for each set of picks among its replies."""
     if isinstance(run.store, Store) and (picks := run.store.picks()):
         for name, (question, outcomes) in _among(picks, _digests(run.frame, run.info)).items():
-            _set_score(run, free_score_name(name, list(run.frame)), question, outcomes)
+            _set_score(run, free_score_name(name, list(run.frame.columns)), question, outcomes)
 
 
 def _among(picks: list[Pick], digests: list[bytes]) -> dict[str, tuple[str, Outcomes]]:
@@ -195,13 +195,13 @@ def _set_score(run: Run, name: str, question: str, outcomes: Outcomes) -> None:
     else:
         shares, pairs = as_columns(outcomes, len(run))
         scorings = run.info.scorings | {name: scoring}
-        frame = run.frame.assign(**{name: shares, _pairs_column(name): pd.array(pairs, "string")})
+        frame = run.frame.assign(**{name: shares}).assign(**{_pairs_column(name): pd.array(pairs, "string")})
     notes = [note for note in run.info.notes if note.score != name]
     vars(run).update(frame=frame, info=replace(run.info, scorings=scorings, notes=notes))
 
 
 def _check_name(run: Run, name: str) -> None:
-    is_free = free_score_name(name, list(run.frame)) == name and _pairs_column(name) not in run.frame
+    is_free = free_score_name(name, list(run.frame.columns)) == name and _pairs_column(name) not in run.frame
     if not (is_free or _is_rated(run, name)):
         raise InputError(f"Picks can't be called {name!r}: a column or a metric has that name. Give another name=.")
 

@@ -10,7 +10,7 @@ from llmlab.protocol.thoughts import without_thoughts
 
 _KEYS = ("verdict", "grade", "score", "rating", "winner", "choice", "better", "answer")
 _MARK = rf"(?:(?:final|overall|my|the) )*(?:{'|'.join(_KEYS)})(?: is:?| ?[:=])"
-_ENDS = r"""["'\])]* *(?:$|[.!,;:](?!\S)|\(|-(?= [^\d])|because\b|since\b)"""
+_ENDS = r"""["'\])]* *(?:$|[.!](?!\S)|\([^)]*\)\.?$|-(?= [^\d])|because\b|since\b)"""
 _GRADE = r"(\d+(?:\.\d+)?)(?: ?(?:/|out of) ?(\d+))?"
 _GRADE_LEADS = r"(?:give|rate|grade|score) (?:it|this|th(?:e|is) reply)(?: as)?(?: an?)?"
 _SIDE = r"(?:a |reply |response )?(a|b|tie)"
@@ -43,7 +43,8 @@ def _said(reply: str, finished: bool) -> str:
 
 def _stated(text: str, answer: str, leads: str) -> list[Any]:
     """The marked answers, or else those that open a line. A mark inside a sentence may be a quotation."""
-    for opening in (rf"(?:^|[.!] ){_MARK}\s*|\[\[", rf"^|\b(?:{leads}) "):
-        if found := re.findall(rf"""(?m)(?:{opening})["'\[]*{answer}{_ENDS}""", text):
+    marked, unmarked = rf"(?:^|[.!] ){_MARK}\s*|\[\[", rf"^|\b(?:{leads}) "
+    for opening, ending in ((marked, rf"{_ENDS}|[,;] (?!or |\d)"), (unmarked, _ENDS)):
+        if found := re.findall(rf"""(?m)(?:{opening})["'\[]*{answer}(?:{ending})""", text):
             return found
     return []
