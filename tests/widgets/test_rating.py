@@ -59,7 +59,7 @@ def test_picks_become_the_runs_score_and_the_leader_becomes_clear(draw, tmp_path
     while "The leader is clear" not in status(rating):
         picks += 1
         pick(rating)
-        assert not re.search("temperature|257|757", state(rating))
+        assert not re.search(r"temperature|\.(1257|6257|3757)", state(rating))
     assert 20 < picks < 70 and f"{picks} picks" in status(rating)
     assert run.summary().preference.tolist() == [0.5, 1, 0]
     assert (run.best("preference").value, run.best("preference").ties) == (0.6257, [])

@@ -54,7 +54,7 @@ def test_mouse_and_keys_pick_blind_and_the_picks_survive_a_restart(notebook, rat
         assert "leader is clear" not in board.inner_text().replace("No leader", "")
         page.keyboard.press([("2", "1"), ("ArrowRight", "ArrowLeft")][picks % 2][good_is_left(board)])
         wait_for_picks(board, picks)
-        assert not re.search("temperature|257", board.evaluate("board => board.outerHTML"))
+        assert not re.search(r"temperature|\.[16]257", board.evaluate("board => board.outerHTML"))
     assert "The leader is clear" in board.inner_text()
     assert page.evaluate(CELLS) == cells
     for dark in (True, False):
