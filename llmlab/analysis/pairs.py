@@ -58,9 +58,10 @@ def rounds(frame: pd.DataFrame) -> Iterator[Iterator[Pair]]:
     start = (draws % len(prompts) * max(circle // len(prompts), 1) + draws // len(prompts))[:, None]
     for turn in range(circle):
         sides = (start + turn + steps) % circle, np.where(steps == 0, circle, (start + turn - steps) % circle)
-        pairs = np.stack([np.take_along_axis(seated, side, 1) for side in sides], axis=-1)
-        pairs = np.sort(pairs[:, random.permutation(len(steps))].reshape(-1, 2))
-        yield ((first, second) for first, second in pairs.tolist() if first >= 0)
+        pairs = np.sort(np.column_stack([np.take_along_axis(seated, side, 1).ravel() for side in sides]))
+        # Shuffled within each stretch in which all meet once, so that a pair's place says nothing of its conditions.
+        order = np.argsort(np.arange(len(pairs)) // (circle * len(steps)) + random.random(len(pairs)))
+        yield ((first, second) for first, second in pairs[order].tolist() if first >= 0)
 
 
 def count_pairs(frame: pd.DataFrame) -> int:

@@ -54,12 +54,13 @@ class Picking:
         self.run, self.name, self.question, self.store = run, name, question, store
         self._waiting = chain.from_iterable(rounds(run.frame))
         self._taken_back: list[Pair] = []
+        self._passed: Outcomes = {}  # not shown, and kept along with the next pick
         self._blind, self._digests = Blind(run.frame), _digests(run.frame, run.info)
         self._index = run.frame.index
         self._sides: Pair | None = None  # the rows on the left and on the right
         self.pairs = count_pairs(run.frame)
         self._restore()
-        self._move_on({})
+        self._move_on()
 
     @property
     def shown(self) -> Shown | None:
@@ -81,7 +82,8 @@ class Picking:
         self._check_rows()
         if self._sides:
             left, right = self._sides
-            self._move_on({(left, right): outcome} if left < right else {(right, left): opposite(outcome)})
+            self._add(_lower_first(left, right, outcome))
+            self._move_on()
 
     def undo(self) -> None:
         """Take back the last pick, and show its pair again."""
@@ -115,18 +117,22 @@ class Picking:
         self._hold(held | stored)
         self._save({pair: outcome for pair, outcome in held.items() if pair not in stored})
 
-    def _move_on(self, picked: Outcomes) -> None:
+    def _move_on(self) -> None:
         """Pairs with nothing to choose count only as they come up. All at once, they would swamp the picks."""
-        self._save(picked)
-        outcomes, passed = self.outcomes | picked, Outcomes()
+        outcomes = self.outcomes
         while pair := self._taken_back.pop() if self._taken_back else next(self._waiting, None):
             if pair not in outcomes:
                 if (outcome := self._blind.foregone(pair)) is None:
                     break
-                passed[pair] = outcome
-        self._hold(outcomes | passed)
+                self._passed[pair] = outcome
         self._show(pair)
-        self._save(passed)
+        if outcomes and not pair:
+            self._add({})
+
+    def _add(self, picked: Outcomes) -> None:
+        self._save(self._passed | picked)
+        self._hold(self.outcomes | self._passed | picked)
+        self._passed.clear()
 
     def _show(self, pair: Pair | None) -> None:
         self._sides = pair and secrets.choice([pair, (pair[1], pair[0])])
@@ -158,12 +164,13 @@ def _among(picks: list[Pick], digests: list[bytes]) -> dict[str, tuple[str, Outc
     for pick in picks:
         if pick.first in rows and pick.second in rows:
             question, outcomes = found.setdefault(pick.name, (pick.question, {}))
-            first, second = rows[pick.first], rows[pick.second]
             if question == pick.question:
-                outcomes |= (
-                    {(first, second): pick.outcome} if first < second else {(second, first): opposite(pick.outcome)}
-                )
+                outcomes |= _lower_first(rows[pick.first], rows[pick.second], pick.outcome)
     return found
+
+
+def _lower_first(one: int, other: int, outcome: str) -> Outcomes:
+    return {(one, other): outcome} if one < other else {(other, one): opposite(outcome)}
 
 
 def _digests(frame: pd.DataFrame, info: RunInfo) -> list[bytes]:
@@ -171,14 +178,12 @@ def _digests(frame: pd.DataFrame, info: RunInfo) -> list[bytes]:
     asked = [
         json.dumps([one.model_name, one.sent, one.options, one.extra_body], sort_keys=True) for one in info.conditions
     ]
-    columns = (plain_values(frame[name]) for name in ("condition_id", "reply_id", *_OF_REPLY))
+    columns = (plain_values(frame[name]) for name in ("condition_id", "created", *_OF_REPLY))
     copies, digests = Counter[str](), []
-    for condition, reply_id, *cells in zip(*columns, strict=True):
-        # Drawn again, a server repeats only its commonest replies, whose picks are no fair sample, so its id
-        # counts. A local model repeats them all.
-        reply = asked[condition] + json.dumps(
-            [None if info.conditions[condition].order else reply_id, *cells], sort_keys=True
-        )
+    for condition, created, *cells in zip(*columns, strict=True):
+        # Drawn anew, a server repeats only its commonest replies, whose picks would be no fair sample of the new run.
+        drawn = None if info.conditions[condition].order else str(created)
+        reply = asked[condition] + json.dumps([drawn, *cells], sort_keys=True)
         copies[reply] += 1
         digests.append(hashlib.sha256(f"{reply}{copies[reply]}".encode()).digest()[:16])
     return digests

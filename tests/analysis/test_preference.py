@@ -48,6 +48,12 @@ def test_all_the_conditions_meet_from_the_start(conditions, prompts, samples):
     assert len(set(Counter(meetings(frame, next(rounds(frame)))).values())) == 1
 
 
+def test_a_pairs_place_says_nothing_of_its_conditions():
+    frame = rows_of(4, 1, 600)
+    met = meetings(frame, next(rounds(frame)))
+    assert stats.chi2_contingency(pd.crosstab(np.arange(len(met)) % 6, np.array(list(map(str, met))))).pvalue > 0.001
+
+
 def test_more_samples_keep_the_earlier_pairs():
     def first_round(samples):
         frame = rows_of(5, 3, samples)

@@ -97,7 +97,8 @@ def test_picks_outlive_the_kernel_however_the_run_comes_back(draw, stub, tmp_pat
     resumed = draw().rate()
     assert "8 picks" in status(resumed) and sorted(on_show(resumed)) == sorted(on_show(rating))
     assert "8 picks" in status(draw(reversed(MERITS), samples=12).rate())
-    assert draw(seed=2).info.scores == []
+    assert draw(seed=2).info.scores == draw(fresh=True).info.scores == []
+    assert lab.open_run(1).summary().equals(expected)
     with closing(sqlite3.connect(tmp_path / "runs.db")) as database:
         assert "ale" not in str(database.execute("SELECT name, question, outcome FROM picks").fetchall())
 
@@ -123,6 +124,15 @@ def test_store_false_writes_nothing_says_so_and_can_be_mended(draw, tmp_path):
     assert not default_path().exists()
     assert "end with the kernel" not in status(run.rate(store=tmp_path / "picks.db"))
     assert len(Store(tmp_path / "picks.db").picks()) == 3
+
+
+def test_the_embedded_model_repeats_its_replies_so_their_picks_need_no_stored_run(tmp_path):
+    def rate():
+        run = Lab(store=False).sweep("Go on.", "temperature", [0, 3], samples=2, max_tokens=3)
+        return run.rate(store=tmp_path / "picks.db")
+
+    pick(rate())
+    assert "1 pick," in status(rate())
 
 
 def test_undo_goes_back_through_the_picks_even_after_a_restart(draw):
@@ -177,8 +187,9 @@ def test_a_store_of_format_2_gains_the_table(draw, tmp_path):
 def test_identical_replies_tie_unseen_but_only_as_they_come_up():
     run = sweep(lambda label, _, sample: label if sample % 2 else "the same", samples=200)
     rating = pick(run.rate(), 5)
-    assert "5 picks" in status(rating) and run.summary().preference.tolist() == pytest.approx([3 / 11, 8 / 11])
-    assert "No pair is left" in text_of(sweep(lambda *_: "the same").rate().pair)
+    assert "5 picks" in status(rating) and run.summary().preference.tolist() == [0.25, 0.75]
+    rating = sweep(lambda *_: "alike").rate()
+    assert "No pair is left" in text_of(rating.pair) and rating.run.info.scores == []
 
 
 def test_the_conditions_own_wording_and_thoughts_are_hidden(stub):
