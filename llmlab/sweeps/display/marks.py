@@ -15,7 +15,7 @@ from llmlab.analysis.measure import Measure
 from llmlab.sweeps.display.captions import number, span
 from llmlab.sweeps.display.layers import Layer, Series
 from llmlab.sweeps.display.value_axis import ValueAxis, label_ticks, name_rows
-from llmlab.views.figures import GREY, INK, SMALL, TEXT, font, legend, literal
+from llmlab.views.figures import GREY, INK, SMALL, TEXT, WARNING, font, legend, literal
 
 _MOST_WRITTEN_CELLS = 12  # across a heat map
 
@@ -26,8 +26,23 @@ def draw_curves(ax: Axes, series: list[Series], layers: list[Layer]) -> None:
     # Nudged apart, so that one curve's points and bars don't hide another's.
     nudges = (np.arange(len(series)) - (len(series) - 1) / 2) * min(0.05, 0.25 / len(series))
     lines = [axis.curve(one.points, one.color, one.marker, nudge) for one, nudge in zip(series, nudges, strict=True)]
-    _metric_axis(ax, "y", layers)
-    _name_series(ax, series, lines)
+    metric_axis(ax, "y", layers)
+    for one in series:
+        _ring_broken(ax, one.points.assign(x=axis.positions[one.points.index], y=one.points["mean"]))
+    name_series(ax, series, lines)
+
+
+def _ring_broken(ax: Axes, points: pd.DataFrame) -> None:
+    """A ring around each point whose text falls apart or loops, and the word beside the first of each kind."""
+    broken = points[(points["trouble"] != "") & points["mean"].notna()]
+    if broken.empty:
+        return
+    ax.scatter(broken["x"], broken["y"], s=260, facecolors="none", edgecolors=WARNING, linewidths=1.6, clip_on=False)
+    to_fraction = (ax.transScale + ax.transLimits).transform
+    for trouble, x, y in broken.drop_duplicates("trouble")[["trouble", "x", "y"]].itertuples(index=False):
+        offset, outline = -20 if to_fraction((x, y))[1] > 0.5 else 20, [withStroke(linewidth=3, foreground="white")]
+        place: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "center", "in_layout": False}
+        ax.annotate(trouble, (x, y), (0, offset), **place, path_effects=outline, **font(SMALL, WARNING))
 
 
 def draw_ranking(ax: Axes, series: list[Series], layers: list[Layer]) -> None:
@@ -42,8 +57,8 @@ def draw_ranking(ax: Axes, series: list[Series], layers: list[Layer]) -> None:
             ax.plot(points["mean"][hollow], places[hollow], one.marker, markerfacecolor="white", **style)
         names += list(points.index)
     name_rows(ax, names)
-    _metric_axis(ax, "x", layers)
-    _name_series(ax, series, lines)
+    metric_axis(ax, "x", layers)
+    name_series(ax, series, lines)
 
 
 def draw_tradeoff(across: Measure, ax: Axes, series: list[Series], layers: list[Layer]) -> None:
@@ -55,11 +70,12 @@ def draw_tradeoff(across: Measure, ax: Axes, series: list[Series], layers: list[
         ax.plot(path["x_mean"], path["mean"], color=one.color, linewidth=1.5)
         style: dict[str, Any] = {"color": one.color, "markersize": 8, "clip_on": False, "in_layout": False}
         lines += ax.plot(points["x_mean"], points["mean"], one.marker, **style)
-    _metric_axis(ax, "x", [replace(layers[0], metric=replace(across, unit=layers[0].across))])
-    _metric_axis(ax, "y", layers)
+    metric_axis(ax, "x", [replace(layers[0], metric=replace(across, unit=layers[0].across))])
+    metric_axis(ax, "y", layers)
     for one in series:
+        _ring_broken(ax, one.points.assign(x=one.points["x_mean"], y=one.points["mean"]).dropna(subset="x"))
         _name_points(ax, one.points, one.color if len(series) > 1 else INK)
-    _name_series(ax, series, lines)
+    name_series(ax, series, lines)
 
 
 def draw_heatmap(ax: Axes, parameter: str, cells: dict[str, pd.DataFrame], metric: Measure, color: Any) -> None:
@@ -111,7 +127,7 @@ def draw_effects(ax: Axes, effects: pd.DataFrame, unit: str, color: Any) -> None
     legend(ax, entries)
 
 
-def _metric_axis(ax: Axes, side: Literal["x", "y"], layers: list[Layer]) -> None:
+def metric_axis(ax: Axes, side: Literal["x", "y"], layers: list[Layer]) -> None:
     """Scale and label it after drawing. It starts at 0 where it can, so that a small effect looks small."""
     axis, metrics = ax.xaxis if side == "x" else ax.yaxis, [layer.metric for layer in layers]
     unit = "; ".join(dict.fromkeys(metric.unit for metric in metrics))
@@ -140,7 +156,7 @@ def _plain_tick(value: float, _: Any = None) -> str:
     return f"{value:,.10f}".rstrip("0").rstrip(".") if abs(value) < 1e9 else f"{value:.0e}"
 
 
-def _name_series(ax: Axes, series: list[Series], lines: list[Any]) -> None:
+def name_series(ax: Axes, series: list[Series], lines: list[Any]) -> None:
     named = {one.name: line for one, line in zip(series, lines, strict=True) if one.name}
     for name, line in named.items():
         line.set_label(literal(name))
