@@ -133,7 +133,11 @@ def winners(world, random, runs, conditions, shape, picks):
 
 
 def picks_until_clear(picked, conditions):
-    for n in range(1, len(picked[0]) + 1):
+    sides, shares, _ = picked
+    gains = (np.eye(conditions)[sides[:, 0]] - np.eye(conditions)[sides[:, 1]]) * (shares[:, None] - 0.5)
+    # A clear leader is some three standard errors ahead of every other, so it saves time not to look below two.
+    is_ahead = (gains.cumsum(axis=0) > 2 * np.sqrt((gains**2).cumsum(axis=0))).any(axis=1)
+    for n in np.flatnonzero(is_ahead) + 1:
         if Standings.of(*(part[:n] for part in picked), conditions).clear_leader() is not None:
             return n
     return np.inf
@@ -182,7 +186,7 @@ def report_leaders(random, runs):
     for world in (World(lead=3.5), World(lead=1.3)):
         medians = {}
         for k in CONDITIONS[:3]:
-            stops = [picks_until_clear(picks_in(world, random, k, 10, 16, 400)[0], k) for _ in range(runs // 4)]
+            stops = [picks_until_clear(picks_in(world, random, k, 10, 16, 400)[0], k) for _ in range(runs // 10)]
             medians[k] = np.median(stops)
         wins = world.truth(world.worth(2)[None], np.ones(2))[0]
         print(f"  it wins {wins:.0%} of its pairs: " + ", ".join(f"{n:.0f} for {k}" for k, n in medians.items()))
@@ -223,7 +227,7 @@ if __name__ == "__main__":
     reports = {
         "coverage": lambda: report_coverage(generator, arguments.runs),
         "winners": lambda: report_winners(generator, arguments.runs),
-        "leaders": lambda: report_leaders(generator, 2 * arguments.runs),
+        "leaders": lambda: report_leaders(generator, 5 * arguments.runs),
         "times": lambda: report_times(generator),
     }
     for report in [reports[arguments.only]] if arguments.only else reports.values():

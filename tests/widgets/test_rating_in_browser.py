@@ -45,7 +45,18 @@ def test_mouse_and_keys_pick_blind_and_the_picks_survive_a_restart(notebook, rat
     cells = page.evaluate(CELLS)
     board.get_by_role("button", name="Left" if good_is_left(board) else "Right").click()
     wait_for_picks(board, 1)
-    for key in ("x", "m", "a", "b", "d", "d", "3", "z", "ArrowUp"):  # each would change the notebook or leave the cell
+    for key in (
+        "Enter",
+        "x",
+        "m",
+        "a",
+        "b",
+        "d",
+        "d",
+        "3",
+        "z",
+        "ArrowUp",
+    ):  # each would change the notebook or leave the cell
         page.keyboard.press(key)
     for key, picks in (("t", 2), ("ArrowDown", 3), ("u", 2), ("Backspace", 1), ("u", 0)):
         page.keyboard.press(key)

@@ -5,7 +5,8 @@ board.dataset.keys = "on";
 board.tabIndex = 0;
 const buttons = {arrowleft: "left", 1: "left", arrowright: "right", 2: "right", arrowdown: "tie", t: "tie", backspace: "undo", u: "undo"};
 board.addEventListener("keydown", event => {
-  if (event.ctrlKey || event.metaKey || event.altKey || ["Tab", "Enter", "Escape"].includes(event.key)) return;
+  const leaves = ["Tab", "Escape"].includes(event.key) || (event.key === "Enter" && event.shiftKey);
+  if (leaves || event.ctrlKey || event.metaKey || event.altKey) return;
   event.stopPropagation(); // to a notebook, 1 makes the cell a heading and X cuts it
   const name = buttons[event.key.toLowerCase()];
   if (!name) return;
