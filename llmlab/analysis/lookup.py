@@ -11,7 +11,7 @@ import pandas as pd
 from llmlab.analysis.intervals import RATE, Scale
 from llmlab.analysis.measure import Measure, column
 from llmlab.analysis.metrics import METRICS
-from llmlab.analysis.preference import preference_estimator
+from llmlab.analysis.preference import as_preference
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.tries import Tries
 from llmlab.analysis.variety import pseudo_values
@@ -46,7 +46,7 @@ def _distances(plain: Measure, _: ScoreInfo) -> Measure:
 
 # How each kind of score departs from the plain mean of its column. A saved run has only the kind's name.
 KINDS: dict[str, Callable[[Measure, ScoreInfo], Measure]] = {
-    "preference": lambda plain, _: replace(plain, estimator=preference_estimator(plain.name)),
+    "preference": lambda plain, _: as_preference(plain),
     "row": lambda plain, _: plain,
     "prompt": lambda plain, _: replace(plain, of_prompt=True),
     "tries": lambda plain, scoring: counting(plain, Tries(**scoring.details)),

@@ -16,14 +16,15 @@ from scipy import sparse, special
 
 from llmlab.analysis.answerers import other_model_answered
 from llmlab.analysis.intervals import ALPHA, UNSEEN, Means, adjusted, combined
-from llmlab.analysis.measure import Estimator
-from llmlab.analysis.pairs import CHOSEN, OPEN, ORDER, SAME, SHARES, Outcomes, outcomes_in
+from llmlab.analysis.measure import Estimator, Measure
+from llmlab.analysis.pairs import CHOSEN, OPEN, ORDER, SAME, SHARES, Outcomes, as_columns, outcomes_in
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.words import Flags, Floats, Ints
 from llmlab.protocol import Note
 from llmlab.protocol.notes import counted
 
 ABOUT: dict[str, Any] = {"kind": "preference", "unit": "chance of being preferred"}  # for its ScoreInfo
+FEWEST_DRAWS = 10  # even an unbeaten leader is not clear from fewer
 _RIDGE = 1e-3  # keeps the strength of an unbeaten condition finite
 _MOST_STEPS = 100
 _PRIOR_PICKS = 2  # the boundary for repeated looks is tightest at some ten times this many picks
@@ -47,7 +48,8 @@ class Standings:
         share, draw = np.concatenate([share, 1 - share]), np.tile(draw, 2)
         decided = ~np.isnan(share)
         n = np.bincount(own[decided], minlength=groups)
-        undecided = np.bincount(own[~decided & (n[other] > 0)], minlength=groups)
+        # A condition with no outcome at all has no score, and so is not among those that the others are set against.
+        undecided = np.bincount(own[~decided & ((n[other] > 0) | (n[own] == 0))], minlength=groups)
         own, other, share, draw = own[decided], other[decided], share[decided], draw[decided]
 
         meetings, wins = np.zeros((2, groups, groups))
@@ -68,9 +70,7 @@ class Standings:
             # The interval's one unseen draw weighs as much as all the conditions that this one never met.
             size = np.minimum(1 / by_draw(weight).power(2).sum(axis=1), np.maximum(opponents / strangers, 1))
             score = fitted.sum(axis=1) / (opponents + strangers)
-            return cls(
-                score, score - observed, n, np.nan_to_num(size), np.where(n, undecided / (n + undecided), 1), pulls
-            )
+            return cls(score, score - observed, n, np.nan_to_num(size), undecided / np.maximum(n + undecided, 1), pulls)
 
     def means(self) -> Means:
         return _means(self.score, self.inferred, self.pulls, self.n, self.size, self.missing, floor=0, unseen=UNSEEN)
@@ -120,11 +120,18 @@ def outcomes_of(samples: Samples, name: str) -> Outcomes:
     return outcomes_in(samples.frame[str(samples.info.scorings[name].pairs_column)])
 
 
-def preference_estimator(name: str) -> Estimator:
-    return Estimator(
+def as_preference(plain: Measure) -> Measure:
+    name = plain.name
+    estimator = Estimator(
         means=lambda samples: standings(samples, outcomes_of(samples, name)).means(),
         gaps=lambda samples, sides: standings(samples, comparable(samples, outcomes_of(samples, name))).gaps(sides),
         relative=True,
+    )
+    return replace(
+        plain,
+        compute=lambda samples: as_columns(outcomes_of(samples, name), len(samples))[0],
+        estimator=estimator,
+        missing="no pair with an outcome has both its replies among these rows",
     )
 
 

@@ -9,6 +9,7 @@ from typing import Any
 import ipywidgets as w
 
 from llmlab.analysis.pairs import CHOSEN, LOST, TIED, WON
+from llmlab.analysis.preference import FEWEST_DRAWS
 from llmlab.errors import InputError, LabError
 from llmlab.store.store import Store
 from llmlab.sweeps.picks import QUESTION, Picking
@@ -39,7 +40,7 @@ class Rating(Board):
     ) -> None:
         self.run = run
         self._picking = picking = Picking(run, name, question, _store_for(run, store))
-        self._turn = 0
+        self._turn, self._draws = 0, len(run.frame[["prompt_id", "sample_id"]].drop_duplicates())
         self.pair, self.status = w.HTML(), w.HTML()
         self.left = self._button("left", "← Left", partial(picking.pick, WON), "Left arrow, or 1")
         self.tie = self._button("tie", "↓ Tie", partial(picking.pick, TIED), "Down arrow, or T")
@@ -78,6 +79,9 @@ class Rating(Board):
             error=error,
             picks=picks,
             remaining=picking.pairs - counts.total() if shown else 0,
+            is_too_small=self._draws < FEWEST_DRAWS,
+            fewest=FEWEST_DRAWS,
+            repeats_replies=2 * counts.total() >= len(self.run),
             is_clear=picking.has_clear_leader,
             name=picking.name,
             path=picking.store and picking.store.path,

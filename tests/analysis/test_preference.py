@@ -13,7 +13,7 @@ from benchmarks.preference import WITHOUT_A_WINNER, WORLDS, rows_of
 from llmlab import InputError
 from llmlab.analysis.answers.grades import read_grade, read_side
 from llmlab.analysis.pairs import SHARES, as_columns, count_pairs, outcomes_in, rounds
-from llmlab.analysis.preference import Standings
+from llmlab.analysis.preference import FEWEST_DRAWS, Standings
 
 SHAPES = st.tuples(st.integers(2, 10), st.integers(1, 12), st.integers(1, 6))
 
@@ -119,7 +119,7 @@ def test_undecided_pairs_could_have_gone_either_way():
 
 def test_a_leader_needs_more_than_best_does():
     clear = [standings([(0, 1, 1)] * picks, 2).clear_leader() for picks in range(1, 13)]
-    assert clear == [None] * 9 + [0] * 3
+    assert clear == [None] * (FEWEST_DRAWS - 1) + [0] * 3
 
 
 @pytest.mark.parametrize("world", WORLDS)

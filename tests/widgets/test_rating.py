@@ -69,14 +69,27 @@ def test_picks_become_the_runs_score_and_the_leader_becomes_clear(draw, tmp_path
     assert pickle.loads(pickle.dumps(run)).summary().equals(run.summary())
 
 
+def test_it_says_when_more_samples_are_needed(draw):
+    assert "needs 10 replies or more" in status(draw(samples=4).rate())
+    rating = draw(samples=5).rate()
+    assert "more samples" not in status(pick(rating, 14)) and "replies now come up again" in status(pick(rating))
+
+
+def test_a_condition_that_has_not_come_up_is_a_tie_and_half_a_pair_is_no_score(draw):
+    run = pick(draw().rate()).run
+    assert len(run.best("preference").ties) == 2 and not run.best("preference").withheld
+    with pytest.raises(InputError, match="has both its replies"):
+        run.query("preference == 1").best("preference")
+
+
 def test_neither_the_side_nor_the_pair_before_tells_which_is_which(draw):
-    rating, lefts = draw(TWO, samples=100).rate(), []
+    rating, lefts = draw(TWO, samples=50).rate(), []
     while replies := on_show(rating):
         assert replies[0].split()[-1] == replies[1].split()[-1]
         lefts.append(replies[0].startswith("good"))
         rating.left.click()
     changes = sum(one != other for one, other in pairwise(lefts))
-    assert len(lefts) == 200 and 60 < sum(lefts) < 140 and 60 < changes < 140
+    assert len(lefts) == 100 and 24 < sum(lefts) < 76 and 24 < changes < 76
     assert rating.run.frame.preference[rating.run.frame.value == 0.6257].sum() == sum(lefts)
     assert rating.left.disabled and "No pair is left" in text_of(rating.pair)
 
