@@ -136,7 +136,8 @@ def picks_until_clear(picked, conditions):
     sides, shares, _ = picked
     gains = (np.eye(conditions)[sides[:, 0]] - np.eye(conditions)[sides[:, 1]]) * (shares[:, None] - 0.5)
     # A clear leader is some three standard errors ahead of every other, so it saves time not to look below two.
-    is_ahead = (gains.cumsum(axis=0) > 2 * np.sqrt((gains**2).cumsum(axis=0))).any(axis=1)
+    leads = gains[:, :, None] - gains[:, None, :]
+    is_ahead = (leads.cumsum(axis=0) >= 2 * np.sqrt((leads**2).cumsum(axis=0))).all(axis=2).any(axis=1)
     for n in np.flatnonzero(is_ahead) + 1:
         if Standings.of(*(part[:n] for part in picked), conditions).clear_leader() is not None:
             return n
