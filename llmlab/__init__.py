@@ -39,7 +39,7 @@ if TYPE_CHECKING:
     from llmlab.sweeps.best import Best
     from llmlab.sweeps.comparison import compare
     from llmlab.sweeps.estimate import Estimate
-    from llmlab.sweeps.judge import judge
+    from llmlab.sweeps.judge import judge, prefer
     from llmlab.sweeps.meaning import semantic_diversity
     from llmlab.sweeps.metric import Metric
     from llmlab.sweeps.run import Run
@@ -83,7 +83,7 @@ _MODULES = {
     "sweeps.best": ("Best",),
     "sweeps.comparison": ("compare",),
     "sweeps.estimate": ("Estimate",),
-    "sweeps.judge": ("judge",),
+    "sweeps.judge": ("judge", "prefer"),
     "sweeps.meaning": ("semantic_diversity",),
     "sweeps.metric": ("Metric",),
     "sweeps.run": ("Run",),
@@ -93,8 +93,8 @@ __all__ = [
     "DEFAULT", "OFF", "Best", "Budget", "BudgetExceeded", "Chat", "ContextExceeded", "Estimate", "InputError", "Job",
     "Lab", "LabError", "Metric", "ModelError", "Note", "Price", "Profile", "ProviderUnusable", "RateLimited", "Reply",
     "RequestFailed", "Run", "Scorer", "Settings", "StoreError", "SweepRefused", "TransientFailure", "bounded",
-    "compare", "exact", "extra", "judge", "majority", "matches", "normalize", "pass_at", "prompt_set", "raw",
-    "read_prompts", "semantic_diversity", "softmax", "stage", "valid_json", "valid_tool_call",
+    "compare", "exact", "extra", "judge", "majority", "matches", "normalize", "pass_at", "prefer", "prompt_set",
+    "raw", "read_prompts", "semantic_diversity", "softmax", "stage", "valid_json", "valid_tool_call",
 ]  # fmt: skip
 
 

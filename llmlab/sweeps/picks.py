@@ -32,7 +32,6 @@ from llmlab.store.store import Pick, Store
 from llmlab.sweeps.blind import Blind
 from llmlab.sweeps.run import Run
 
-QUESTION = "Which reply is better?"
 _OF_REPLY = ("prompt", "system", "sample_id", "seed", "text", "tool_calls", "error")
 
 

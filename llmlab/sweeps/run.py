@@ -41,10 +41,12 @@ from llmlab.writing import write_text
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from llmlab.widgets.rating import Rating
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """Replies to some prompts under some conditions. Its methods return new Runs, and leave this one as it is.
+    """Replies to some prompts under some conditions. Its methods return new Runs, and only `rate` changes this one.
 
     Attributes:
         frame: A plain DataFrame with a row per sample.
@@ -337,19 +339,26 @@ class Run:
         save_rows(self.frame, self.info, path)
         return Path(path).expanduser()
 
-    def rate(self, question: str = "Which reply is better?", **options: Any) -> Any:
-        """A widget in which you pick the better of two replies, with the settings hidden. The picks become a score.
+    def rate(
+        self,
+        question: str = "Which reply is better?",
+        *,
+        name: str = "preference",
+        store: str | PathLike[str] | bool | None = None,
+    ) -> "Rating":
+        """A widget in which you pick the better of two replies, blind. The picks become a score of this very run.
 
         Args:
             question: What to pick by.
-            options: `name`, the score's name, and `store`, the file that keeps the picks.
+            name: The score's name. Each question needs its own.
+            store: The file that keeps the picks, or False to keep none. By default the store that the run came from.
 
         Example:
-            run.rate("Which is the better story?")
+            run.rate("Which is the better story?")  # and after some picks, run.best("preference")
         """
         from llmlab.widgets.rating import Rating
 
-        return Rating(self, question, **options)
+        return Rating(self, question, name, store)
 
     def __len__(self) -> int:
         return len(self.frame)

@@ -12,7 +12,7 @@ from llmlab.analysis.pairs import CHOSEN, LOST, TIED, WON
 from llmlab.analysis.preference import FEWEST_DRAWS
 from llmlab.errors import InputError, LabError
 from llmlab.store.store import Store
-from llmlab.sweeps.picks import QUESTION, Picking
+from llmlab.sweeps.picks import Picking
 from llmlab.sweeps.run import Run
 from llmlab.views.html import render
 from llmlab.widgets.parts import Board, button, styled
@@ -30,14 +30,7 @@ class Rating(Board):
         rating.run.summary()
     """
 
-    def __init__(
-        self,
-        run: Run,
-        question: str = QUESTION,
-        *,
-        name: str = "preference",
-        store: str | PathLike[str] | bool | None = None,
-    ) -> None:
+    def __init__(self, run: Run, question: str, name: str, store: str | PathLike[str] | bool | None) -> None:
         self.run = run
         self._picking = picking = Picking(run, name, question, _store_for(run, store))
         self._turn, self._draws = 0, len(run.frame[["prompt_id", "sample_id"]].drop_duplicates())

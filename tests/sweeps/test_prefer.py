@@ -3,8 +3,7 @@ import re
 
 import pytest
 
-from llmlab import Budget, InputError, Lab, LabError, Price, Run, compare, judge
-from llmlab.sweeps.judge import prefer
+from llmlab import Budget, InputError, Lab, LabError, Price, Run, compare, judge, prefer
 from tests.analysis.sweeps import sweep, words_on
 from tests.stub import reply_of
 

@@ -94,7 +94,7 @@ def _check_names(scorers: Mapping[str, Scorer], frame: pd.DataFrame, info: RunIn
             raise InputError(
                 f"A score can't be called {name!r}: what it reads would replace the column {answers!r}. Choose another."
             )
-        if getattr(scorer, "makes_pairs", False) and (pairs := f"{name}_pairs") in {*frame, *scorers} - {*own}:
+        if scorer.makes_pairs and (pairs := f"{name}_pairs") in {*frame, *scorers} - {*own}:
             raise InputError(
                 f"A score can't be called {name!r}: it would replace the column {pairs!r}. Choose another."
             )

@@ -26,12 +26,13 @@ class Scored:
 
 
 class Scorer(ABC):
-    """What `matches`, `valid_json`, `valid_tool_call`, `judge` and `bounded` return. Its repr is its rule.
+    """What `matches`, `valid_json`, `valid_tool_call`, `judge`, `prefer` and `bounded` return. Its repr is its rule.
 
     Attributes:
         name: If it has one, it can stand wherever the name of a metric does.
         low, high: The bounds that it declares.
         reads_answers: Whether it keeps what it read, in the column `NAME_answer`.
+        makes_pairs: Whether it sets replies against each other, and keeps the outcomes in `NAME_pairs`.
         expected_column: What it compares that with.
         model_labelled: Whether a model gives its scores.
 
@@ -43,6 +44,7 @@ class Scorer(ABC):
     low: float | None = 0
     high: float | None = 1
     reads_answers: ClassVar[bool] = True
+    makes_pairs: ClassVar[bool] = False
     model_labelled: ClassVar[bool] = False
 
     @property
