@@ -133,7 +133,7 @@ def _guarded(function: Callable[..., Any]) -> StageFunction:
             raise InputError(f"{where} raised {type(error).__name__}: {error}") from error
         if fault := _fault(result, scores):
             raise InputError(f"{where} {fault}. It must return a logit for each token, and -np.inf for one it cuts.")
-        return np.asarray(result, dtype=np.float32)
+        return np.array(result, dtype=np.float32)  # a copy, since the function may keep its own and change it
 
     return run
 
