@@ -40,6 +40,7 @@ if TYPE_CHECKING:  # these bring pandas, matplotlib or ipywidgets, which a singl
     from llmlab.sweeps.tuning import Tuned
     from llmlab.widgets.explorer import Explorer
     from llmlab.widgets.panel import Panel
+    from llmlab.widgets.tree import Tree
 
 _DRAW_KEYWORDS = ("name", "fresh", "dry_run", "within", "check", "template", "extra_body")
 _RUN_KEYWORDS = ("samples", *_DRAW_KEYWORDS)
@@ -391,6 +392,20 @@ class Lab:
         from llmlab.widgets.explorer import Explorer
 
         return Explorer(self, prompt, **keywords)
+
+    def tree(self, prompt: Prompt | Mapping[str, float], **keywords: Any) -> "Tree":
+        """The likeliest whole replies, each with its exact probability under live sliders.
+
+        Args:
+            prompt: As for `explore`.
+            keywords: As for `explore`, and `max_tokens` (4 by default) and `stop`.
+
+        Example:
+            lab.tree("The capital of France is", temperature=1).frame
+        """
+        from llmlab.widgets.tree import Tree
+
+        return Tree(self, prompt, **keywords)
 
     def runs(self) -> "pd.DataFrame":
         """The runs in the store, by id: `lab.runs().tail()`."""

@@ -16,6 +16,7 @@ from llmlab.analysis.preference import preference_notes
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.words import Flags
 from llmlab.protocol import Note
+from llmlab.protocol.completion import LOOPED
 from llmlab.protocol.contradictions import CONTRADICTIONS
 from llmlab.protocol.notes import counted
 from llmlab.protocol.rows import CAUSED_BY_REPLY
@@ -126,6 +127,12 @@ def _replies(samples: Samples) -> Iterator[Note]:
     if (filtered := samples.answered & samples.frame["finish_reason"].isin(["content_filter"]).to_numpy()).any():
         fact = f"Stopped by the provider's content filter: {where(samples, filtered)}."
         yield Note("filtered", fact, brief=f"{filtered.sum():,} filtered")
+    if (looped := samples.answered & samples.frame["finish_reason"].isin([LOOPED]).to_numpy()).any():
+        fact = (
+            f"Ended by the server for repeating one token: {where(samples, looped)}. "
+            "It counted no tokens for them, so length leaves them out; words doesn't."
+        )
+        yield Note("looped", fact, brief=f"{looped.sum():,} ended in a loop")
     for key, meaning in CONTRADICTIONS.items():
         if (flagged := samples.contradicted(key)).any():
             yield Note(key, f"{meaning}: {where(samples, flagged)}.", brief=f"{flagged.sum():,} {_BRIEFLY[key]}")

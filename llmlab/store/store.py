@@ -91,9 +91,14 @@ class Store:
             values = (json.dumps(info.to_data()), json.dumps(layout), plan, is_fresh)
             insert = "INSERT INTO runs (info, layout, plan, is_fresh) VALUES (?, ?, ?, ?)"
             run = database.execute(insert, values).lastrowid
-            links = ((run, *row, sample.id) for row, sample in found.items())
-            database.executemany("INSERT INTO run_rows VALUES (?, ?, ?, ?, ?, 1)", links)
+            _link(database, run, found)
         return run or 0
+
+    def extend_run(self, run: int, info: RunInfo, found: Found) -> None:
+        """Give a run that grows in rounds its new info, and more of the stored samples."""
+        with self._transaction(writing=True) as database:
+            database.execute("UPDATE runs SET info = ? WHERE id = ?", (json.dumps(info.to_data()), run))
+            _link(database, run, found)
 
     def start_afresh(self, run: int, keys: Iterable[Key]) -> None:
         """The samples now under these keys are no longer found, unless this run is deleted. Their runs keep them."""
@@ -215,6 +220,11 @@ class Store:
                     yield self._database
             except (sqlite3.Error, OSError, json.JSONDecodeError) as error:
                 raise unusable(self.path, error) from error
+
+
+def _link(database: sqlite3.Connection, run: int | None, found: Found) -> None:
+    links = ((run, *row, sample.id) for row, sample in found.items())
+    database.executemany("INSERT INTO run_rows VALUES (?, ?, ?, ?, ?, 1)", links)
 
 
 def _info(run: int, text: str) -> RunInfo:

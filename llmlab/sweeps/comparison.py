@@ -67,6 +67,7 @@ def compare(*runs: Run, names: Sequence[str] | None = None, on: str | None = Non
         source={key: fact for key, fact in infos[0].source.items() if all(i.source.get(key) == fact for i in infos)},
         queries=list(dict.fromkeys(query for info in infos for query in info.queries)),
         scorings=scorings,
+        tuning=next((replace(info.tuning, score="") for info in infos if info.tuning), None),
     )
     own = [_about(name, note) for name, run in by_name.items() for note in run.info.notes]
     info = replace(info, notes=[*_unlike(info, frame, unshared), *apart, *own])

@@ -45,7 +45,7 @@ class Estimate:
         cost: float | None = 0.0
         needs: dict[Budget, Spending] = {}
         for client, request, count in batches:
-            prompt, completion = estimate_tokens(request.body), longest_reply(request)
+            prompt, completion = estimate_tokens(request.asked), longest_reply(request)
             dollars = count * client.tariff(prompt, completion, 0) if client.tariff else None
             requests += count
             prompt_tokens += count * prompt
@@ -132,7 +132,7 @@ def _dearest(plan: Plan, rows: int) -> Estimate:
 def _row_tokens(plan: Plan) -> int:
     cells = product(range(len(plan.prompts)), range(len(plan.conditions)))
     return ceil(
-        fmean(estimate_tokens(request.body) + longest_reply(request) for request in starmap(plan.unseeded, cells))
+        fmean(estimate_tokens(request.asked) + longest_reply(request) for request in starmap(plan.unseeded, cells))
     )
 
 

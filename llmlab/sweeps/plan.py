@@ -155,7 +155,7 @@ class Plan:
         client, parameter = condition.client, condition.parameter
         options = {name: getattr(condition.options, name) for name in ("tools", "tool_choice", "response_format")}
         extras = client.target.extra_body or {}
-        added = {name: request.body[name] for name in extras}  # merged with the profile's own
+        added = {name: request.fields[name] for name in extras}  # merged with the profile's own
         return ConditionInfo(
             provider=request.provider,
             model=request.model,

@@ -213,3 +213,10 @@ def test_a_real_tokenizer_never_makes_fewer_than_the_fewest(pieces):
     text, client = "".join(pieces * 5), Lab(store=False).client
     request = client.request(raw(text), Settings())
     assert fewest_tokens(text) <= len(Job(partial(client.dispatcher.backend.encode, request)).result())
+
+
+def test_replies_that_the_server_ended_for_looping_are_noted(stub):
+    stub.reply = lambda body: reply_of("ha ha", finish_reason="repetition" if body["temperature"] < 1 else "stop")
+    run = Lab("vllm/m", base_url=stub.url, store=False).sweep("Hi", "temperature", [0.5, 1], samples=2)
+    (note,) = (note for note in run.notes if note.kind == "looped")
+    assert "2 of 4 rows (2 at temperature 0.5)" in note

@@ -7,7 +7,9 @@ import pytest
 from llmlab import Note, Run
 from llmlab.analysis.samples import Samples
 from llmlab.errors import InputError
+from llmlab.protocol import ConditionInfo
 from llmlab.sweeps.display import report
+from llmlab.sweeps.display.advice import as_code
 from llmlab.sweeps.display.overview import overview_table
 from llmlab.sweeps.display.report import report_page
 from tests.analysis.sweeps import story, sweep, words_on
@@ -144,3 +146,9 @@ def test_the_text_table_puts_each_interval_beside_its_figure():
     header, row = str(overview_table(Samples(run.frame, run.info))).splitlines()
     assert header.split() == ["temperature", "n", "good", "diversity", "repetition", "length", "cut_off"]
     assert row.index("0.85 (0.63 to 0.97)") == header.index("good")
+
+
+def test_code_without_texts_keeps_the_numbers_of_ollamas_options():
+    fields = {"options": {"top_k": 5, "stop": ["secret"]}, "logit_bias": {"secret": -5}}
+    code = as_code(ConditionInfo(provider="ollama", model="m", planned=1, fields=fields), texts=False)
+    assert code == "model='m', options={'top_k': 5}  # and more of options and logit_bias"

@@ -13,11 +13,9 @@ from llmlab import InputError, Lab, Settings, normalize, raw
 from llmlab.protocol import ignore
 from llmlab.sampling import History, explain, stage
 from llmlab.sampling.own import OWN
-from llmlab.widgets.tree import Tree
 
 THREE = {"a": 0.6, "b": 0.3, "c": 0.1}
 FRANCE = "The capital of France is"
-Lab.tree = lambda self, *a, **k: Tree(self, *a, **k)
 
 
 @pytest.fixture(scope="module")

@@ -1,5 +1,7 @@
 """Which condition to use and how sure that is, in sentences."""
 
+from typing import Any
+
 import numpy as np
 
 from llmlab.analysis.breakdowns import troubles
@@ -80,10 +82,20 @@ def _verdict(selection: Selection, metric: Measure, samples: Samples) -> tuple[s
 
 def as_code(condition: ConditionInfo, *, texts: bool = True) -> str:
     """What it sent, as keywords for an SDK."""
-    fields = {name: value for name, value in condition.fields.items() if texts or isinstance(value, int | float)}
+    fields = condition.fields if texts else _numbers_in(condition.fields)
     code = ", ".join(f"{name}={value!r}" for name, value in ({"model": condition.model} | fields).items())
-    hidden = [name for name in condition.fields if name not in fields]
+    hidden = [
+        f"more of {name}" if name in fields else name
+        for name, value in condition.fields.items()
+        if name not in fields or fields[name] != value
+    ]
     return f"{code}  # and {listed(hidden)}" if hidden else code
+
+
+def _numbers_in(fields: dict[str, Any]) -> dict[str, Any]:
+    """With those of `options`, where Ollama has its settings. The keys of any other table could be the user's text."""
+    numbers: dict[str, Any] = {name: value for name, value in fields.items() if isinstance(value, int | float)}
+    return numbers | ({"options": _numbers_in(fields["options"])} if isinstance(fields.get("options"), dict) else {})
 
 
 def _headline(info: RunInfo, winner: int, ties: list[str], beaten: list[str]) -> str:
