@@ -17,7 +17,7 @@ from llmlab.client.prices import Price
 from llmlab.errors import InputError
 from llmlab.lab import Lab
 from llmlab.protocol import Prompt, raw
-from llmlab.providers.target import merged
+from llmlab.protocol.bodies import merged
 from llmlab.sampling import Stage
 from llmlab.settings import Settings
 from llmlab.settings.catalogue import LISTINGS, PARAMETERS

@@ -52,7 +52,7 @@ class SweepForm:
         self.expected = w.Text(placeholder="found by its name")
         self.suggestion = w.HTML()
         hows = [(how, how) for how in RULE_NAMES]
-        self.match = w.Dropdown(options=[("no", ""), *hows], tooltip="Score against the prompts' `expected` column.")
+        self.match = w.Dropdown(options=[("no", ""), *hows])
         self.valid_json = checkbox("Score valid JSON")
         self.fresh = checkbox("Ask again", tooltip="Send every request, even those whose replies are in the store.")
         self._typed = field("Prompt", boxes.text)
