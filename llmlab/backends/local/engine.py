@@ -1,36 +1,34 @@
 """What the scheduler needs from whatever turns tokens into logits."""
 
-from collections.abc import Sequence
-from typing import Protocol
+from collections.abc import Callable, Sequence
+from typing import Protocol, TypeVar
 
 from llmlab.sampling import Scores
 
+Tokens = tuple[int, ...]
+Handle = TypeVar("Handle")  # to a sequence's keys and values, which are freed when the last handle is dropped
+OnPass = Callable[[int, int], None]  # given the tokens just read and those to read in all; it raises to stop
 
-class Engine(Protocol):
-    """Holds one prompt, which is read alone, and a batch of sequences, which advance together."""
 
+class Engine(Protocol[Handle]):
     context: int
     vocabulary: int
     weight_bytes: int
     free_bytes: int  # on its device, once it was loaded
-    token_bytes: int  # what one token of one sequence takes in memory
-    reads_in_chunks: bool  # whether a prompt may be given to `read` in several parts
-    version: str
+    token_bytes: int  # what the keys and values of one token take
+    version: str  # it changes whenever the same tokens could give other logits
 
-    def rewind(self, length: int) -> int:
-        """Keep at most the first `length` tokens of the held prompt, and say how many were kept."""
+    def read(self, prompts: Sequence[Tokens], last: int, on_pass: OnPass) -> list[tuple[Handle, Scores]]:
+        """For each prompt, its sequence and the logits after its `last` final tokens: [last, vocabulary]."""
 
-    def read(self, tokens: Sequence[int], last: int) -> Scores:
-        """Add to the held prompt. Gives the logits after its `last` final tokens: [last, vocabulary]."""
+    def step(self, sequences: Sequence[Handle], tokens: Sequence[int]) -> list[tuple[Handle, Scores]]:
+        """For each sequence, one that has its token added, and the logits that follow: [vocabulary].
 
-    def reserve(self, sequences: int, length: int) -> None:
-        """Until the next call, the batch stays within these bounds. It does so already."""
+        A sequence that is named twice forks. No handle from before a step may be given to a later one.
+        """
 
-    def adopt(self) -> None:
-        """Put a copy of the held prompt at the end of the batch."""
+    def footprint(self, rows: Sequence[tuple[Tokens, int]]) -> int:
+        """The most tokens that it would hold for these rows, each a prompt and the length of its reply."""
 
-    def select(self, parents: Sequence[int]) -> None:
-        """Make sequence i a copy of what was sequence `parents[i]`. The rest are dropped."""
-
-    def step(self, tokens: Sequence[int]) -> Sequence[Scores]:
-        """Add one token to each sequence, and give the logits that follow it."""
+    def rest(self) -> None:
+        """Give back the memory that no handle needs."""

@@ -1,7 +1,6 @@
 """The embedded engine: ONNX Runtime on the CPU, in float32."""
 
 import math
-import mmap
 import os
 import shutil
 from collections.abc import Sequence
@@ -14,22 +13,23 @@ import psutil
 from filelock import FileLock
 
 from llmlab.backends.local.architecture import Architecture
+from llmlab.backends.local.attention import Integers, Queries, attention_inputs
 from llmlab.backends.local.checkpoint import Checkpoint, check_memory
+from llmlab.backends.local.engine import OnPass, Tokens
+from llmlab.backends.local.pool import Held, Pool, distinct_tokens
 from llmlab.errors import ModelError
 from llmlab.protocol import Emit, Notice
 from llmlab.sampling import Scores
 from llmlab.writing import DRAFT_PREFIX, drafting_folder
 
-GRAPH_VERSION = 1  # raise it with any change to graph.py, so that cached graphs are rebuilt
+GRAPH_VERSION = 2  # raise it with any change to graph.py or the blocks, so that no old graph or row is reused
 MAX_THREADS = 8  # a small model's matrices don't split any finer with profit
-
-Cache = list[Scores]  # keys and values, layer by layer: [slots, kv_heads, room, head_size] each
+PASS_TOKENS = 256  # this bounds memory and the wait for a cancellation
+PASS_PAIRS = 2**19  # of a token and a key, so that passes are shorter in a long sequence
 
 
 class OnnxEngine:
-    """Each sequence has a slot in buffers that attention writes in place, so only a fork copies anything."""
-
-    reads_in_chunks = True
+    """A pass takes any tokens of any sequences, and gives each the logits that it would have alone."""
 
     def __init__(self, checkpoint: Checkpoint, emit: Emit) -> None:
         self._model = model = self.check(checkpoint)
@@ -38,10 +38,7 @@ class OnnxEngine:
         self.version = f"onnxruntime {_runtime().__version__}, graph {GRAPH_VERSION}"
         self._session = _open(cached_graph(checkpoint, emit))
         self.free_bytes: int = psutil.virtual_memory().available
-        self._prompt, self._prompt_length = self._allocate(1, 0), 0
-        self._batch = self._allocate(0, 0)
-        self._slots: list[int] = []  # of each sequence; together they are always the first slots
-        self._lengths: list[int] = []
+        self._pool = Pool(model)
 
     @staticmethod
     def check(checkpoint: Checkpoint) -> Architecture:
@@ -51,86 +48,58 @@ class OnnxEngine:
         check_memory("This model", 1.5 * model.weight_bytes)
         return model
 
-    def rewind(self, length: int) -> int:
-        self._prompt_length = min(length, self._prompt_length)
-        return self._prompt_length
+    def read(self, prompts: Sequence[Tokens], last: int, on_pass: OnPass) -> list[tuple[Held, Scores]]:
+        sequences, unread = self._pool.place(prompts, last)
+        new = [prompt[-count:] for prompt, count in zip(prompts, unread, strict=True)]
+        logits = self._run(sequences, new, last, on_pass)
+        return list(zip(sequences, logits.reshape(len(prompts), last, -1), strict=True))
 
-    def read(self, tokens: Sequence[int], last: int) -> Scores:
-        length = self._prompt_length + len(tokens)
-        if length > self._prompt[0].shape[2]:
-            self._resize(self._prompt, 1, min(2 * length, self.context), {0: self._prompt_length})
-        logits: Scores = self._run(self._prompt, np.array([tokens]), [length], last)[0]
-        self._prompt_length = length
+    def step(self, sequences: Sequence[Held], tokens: Sequence[int]) -> list[tuple[Held, Scores]]:
+        longer = self._pool.extend(sequences)
+        return list(zip(longer, self._run(longer, [(token,) for token in tokens], 1), strict=True))
+
+    def footprint(self, rows: Sequence[tuple[Tokens, int]]) -> int:
+        return distinct_tokens(prompt for prompt, _ in rows) + sum(length for _, length in rows)
+
+    def rest(self) -> None:
+        self._pool.shrink()
+
+    def _run(self, sequences: list[Held], new: list[Tokens], last: int, on_pass: OnPass | None = None) -> Scores:
+        """Compute the `new` tokens that end each sequence, and keep the sequences once they are whole."""
+        counts = np.array([len(tokens) for tokens in new])
+        lengths = np.array([len(sequence.slots) for sequence in sequences])
+        slots = np.concatenate([sequence.slots for sequence in sequences])
+        tokens, owner = np.concatenate(new), np.arange(len(new)).repeat(counts)
+        from_end = counts.cumsum()[owner] - np.arange(len(tokens))
+        prompt_lengths = np.array([len(sequence.prompt) for sequence in sequences])
+        columns = np.stack([lengths.cumsum() - lengths, lengths, prompt_lengths, lengths])[:, owner]
+        columns[-1] -= from_end
+        logits = np.empty((len(new) * last, self.vocabulary), dtype=np.float32)
+        # A token comes after all that it attends to, so passes may end anywhere.
+        size, filled = min(PASS_TOKENS, max(PASS_PAIRS // lengths.max(), 1)), 0
+        for part in np.array_split(np.arange(len(tokens)), math.ceil(len(tokens) / size)):
+            wanted = np.flatnonzero(from_end[part] <= last)
+            self._pass(tokens[part], Queries(slots, *columns[:, part]), wanted, logits[filled : filled + len(wanted)])
+            filled += len(wanted)
+            if on_pass:
+                on_pass(len(part), len(tokens))
+        self._pool.keep(sequences)
         return logits
 
-    def reserve(self, sequences: int, length: int) -> None:
-        self._resize(self._batch, sequences, length, dict(zip(self._slots, self._lengths, strict=True)))
-
-    def adopt(self) -> None:
-        _copy(self._prompt, 0, self._batch, len(self._slots), self._prompt_length)
-        self._slots.append(len(self._slots))
-        self._lengths.append(self._prompt_length)
-
-    def select(self, parents: Sequence[int]) -> None:
-        sources = [self._slots[parent] for parent in parents]
-        self._lengths = [self._lengths[parent] for parent in parents]
-        # A parent's first child stays where it is, if that is among the first slots. The others fill the gaps.
-        inheritable = {slot for slot in sources if slot < len(parents)}
-        gaps = [slot for slot in range(len(parents)) if slot not in inheritable]
-        self._slots = []
-        for source, length in zip(sources, self._lengths, strict=True):
-            if source in inheritable:
-                inheritable.remove(source)
-                self._slots.append(source)
-            else:
-                self._slots.append(gaps.pop())
-                _copy(self._batch, source, self._batch, self._slots[-1], length)
-
-    def step(self, tokens: Sequence[int]) -> Sequence[Scores]:
-        self._lengths = [length + 1 for length in self._lengths]
-        by_slot = np.argsort(self._slots)
-        logits = self._run(self._batch, np.array(tokens)[by_slot, None], np.array(self._lengths)[by_slot].tolist(), 1)
-        return [logits[slot, 0] for slot in self._slots]
-
-    def _run(self, cache: Cache, tokens: Any, lengths: list[int], last: int) -> Scores:
-        """Attention takes one row of many tokens, or many rows of one. Many of each would be silently wrong."""
-        logits = np.empty((len(tokens), last, self.vocabulary), dtype=np.float32)
-        inputs = {
-            "tokens": tokens.astype(np.int64),
-            "last_positions": np.array(lengths, dtype=np.int32) - 1,
-            "longest": np.array(max(lengths), dtype=np.int32),
-            "first_wanted": np.array([-last], dtype=np.int64),
-        }
+    def _pass(self, tokens: Integers, queries: Queries, wanted: Integers, logits: Scores) -> None:
+        kv_heads = self._model.kv_heads
+        homes = queries.slots[queries.offset + queries.position, None] * kv_heads + np.arange(kv_heads)
+        inputs = {"tokens": tokens, "positions": queries.position[:, None], "homes": homes.reshape(-1, 1)}
+        inputs |= {"wanted": wanted} | attention_inputs(queries, self._model)
         binding = self._session.io_binding()
         for name, array in inputs.items():
             binding.bind_cpu_input(name, array)
         binding.bind_output("logits", "cpu", 0, np.float32, logits.shape, logits.ctypes.data)
-        shape = (len(tokens), *cache[0].shape[1:])
-        for n, buffer in enumerate(cache):
-            where = ("cpu", 0, np.float32, shape, buffer.ctypes.data)
+        for n, buffer in enumerate(self._pool.buffers):
+            where = ("cpu", 0, np.float32, (len(buffer) * kv_heads, self._model.head_size), buffer.ctypes.data)
             binding.bind_input(f"past.{n}", *where)
             binding.bind_output(f"present.{n}", *where)
         self._session.run_with_iobinding(binding)
-        return logits
-
-    def _allocate(self, slots: int, room: int) -> Cache:
-        shape = (slots, self._model.kv_heads, room, self._model.head_size)
-        # A mapping takes memory only where it is written, and gives it back at once. np.zeros promises neither.
-        size = max(4 * math.prod(shape), 1)
-        pages = (mmap.mmap(-1, size, access=mmap.ACCESS_COPY) for _ in range(2 * self._model.layers))
-        return [np.ndarray(shape, np.float32, buffer) for buffer in pages]
-
-    def _resize(self, cache: Cache, slots: int, room: int, lengths: dict[int, int]) -> None:
-        # Each old buffer is freed before the next is copied, so the cache is never held twice.
-        for n, buffer in enumerate(self._allocate(slots, room)):
-            for slot, length in lengths.items():
-                buffer[slot, :, :length] = cache[n][slot, :, :length]
-            cache[n] = buffer
-
-
-def _copy(source: Cache, source_slot: int, target: Cache, target_slot: int, length: int) -> None:
-    for old, new in zip(source, target, strict=True):
-        new[target_slot, :, :length] = old[source_slot, :, :length]
 
 
 def cached_graph(checkpoint: Checkpoint, emit: Emit) -> Path:
