@@ -15,7 +15,7 @@ from typing import Any, Generic, TypeVar
 
 from llmlab.client.flight import Flight, join
 from llmlab.errors import InputError
-from llmlab.protocol import Emit, Event, Note, Notice, ignore
+from llmlab.protocol import Advance, Emit, Event, Note, Notice, ignore
 
 T = TypeVar("T")
 
@@ -118,10 +118,14 @@ class Job(Generic[T]):
     def _start(self, work: Callable[[Emit], Awaitable[T]]) -> None:
         async def run() -> T:
             join(self._flight)
-            return await work(self._events.put)
+            return await work(self._emit)
 
         self._task = self._loop.create_task(run())
         self._task.add_done_callback(self._finish)
+
+    def _emit(self, event: Event) -> None:
+        if not isinstance(event, Advance):  # there is one for every token, and only their sum is of use
+            self._events.put(event)
 
     def _await_end(self) -> None:
         while not self._ended.wait(SLICE_SECONDS):

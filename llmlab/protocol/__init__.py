@@ -2,7 +2,7 @@
 
 from llmlab.protocol.backend import Backend, Inspectable, Meter, ModelInfo
 from llmlab.protocol.completion import Completion, ToolCall, Usage
-from llmlab.protocol.events import Delta, Emit, Event, Notice, Progress, Waiting, ignore
+from llmlab.protocol.events import Advance, Delta, Emit, Event, Notice, Progress, Waiting, ignore
 from llmlab.protocol.notes import Note
 from llmlab.protocol.prompts import Message, Prompt, Raw, raw
 from llmlab.protocol.request import Options, Request, TraceStep
@@ -11,6 +11,7 @@ from llmlab.protocol.runs import ConditionInfo, RunInfo, ScoreInfo
 
 __all__ = [
     "COLUMNS",
+    "Advance",
     "Backend",
     "Completion",
     "ConditionInfo",

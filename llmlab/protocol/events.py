@@ -34,9 +34,22 @@ class Progress:
     done: int
     total: int
     unit: str = "sample"  # "B" for a download
+    underway: float = 0  # the finished shares of those that aren't done, added up
+    tokens: int = 0  # that a local model has read and written so far
 
 
-Event = Delta | Waiting | Notice | Progress
+@dataclass(frozen=True, slots=True)
+class Advance:
+    """A local model has read or written `tokens` more for a request, and has at most `left` to go.
+
+    Requests whose prompts are read together each get an equal share of those tokens.
+    """
+
+    tokens: float
+    left: float
+
+
+Event = Delta | Waiting | Notice | Progress | Advance
 Emit = Callable[[Event], None]  # safe to call from any thread
 
 

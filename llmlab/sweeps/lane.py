@@ -3,6 +3,7 @@
 import asyncio
 from collections import deque
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 
 from llmlab.backends.dispatcher import Pause, sleep_after
@@ -10,11 +11,27 @@ from llmlab.backends.failures import FieldRejected
 from llmlab.client.flight import Flight, join
 from llmlab.client.records import record_of, record_of_failure
 from llmlab.errors import ProviderUnusable, RequestFailed, TransientFailure
-from llmlab.protocol import Delta, Emit, Event, Notice, Record, RowKey
+from llmlab.protocol import Advance, Delta, Emit, Event, Notice, Record, RowKey
 from llmlab.sweeps.health import Health
 from llmlab.sweeps.plan import Plan
 from llmlab.sweeps.replays import REPLAYED, Disguises
 from llmlab.sweeps.shelf import TIMEOUT, Shelf
+
+
+@dataclass(eq=False)
+class _Underway:
+    """Listens to one request, and keeps count of how far a local model has come with it."""
+
+    emit: Emit
+    tokens: float = 0
+    share: float = 0
+
+    def __call__(self, event: Event) -> None:
+        if isinstance(event, Advance):
+            self.tokens += event.tokens
+            self.share = max(self.share, self.tokens / (self.tokens + event.left))
+        elif not isinstance(event, Delta):  # with stream=True, the pieces of many replies at once would be a jumble
+            self.emit(event)
 
 
 class Lane:
@@ -31,6 +48,18 @@ class Lane:
         self._health = Health(needs_first_reply=bool(client.budgets), is_watched=not client.target.local)
         self._on_trial = asyncio.Lock()
         self._will_save = False
+        self._underway: set[_Underway] = set()
+        self._past_tokens = 0.0
+
+    @property
+    def underway(self) -> float:
+        """The finished shares of the rows that are on their way, added up."""
+        return sum(request.share for request in self._underway)
+
+    @property
+    def tokens(self) -> int:
+        """What a local model has read and written for it so far."""
+        return round(self._past_tokens + sum(request.tokens for request in self._underway))
 
     async def run(self, flight: Flight) -> None:
         """Whatever goes wrong is given to `fail`."""
@@ -84,9 +113,10 @@ class Lane:
         """Gives the failure, if there is one that the server may be to blame for."""
         client, stage, disguise = self._plan.client(row), self._disguises.stage, self._disguises.field
         request = self._disguises.applied_to(self._plan.request(row))
-        meter = client.meter(request)
+        meter, listener = client.meter(request), _Underway(self._emit)
+        self._underway.add(listener)
         try:
-            completion = await self._dispatcher.send(request, self._emit_whole, meter, pause)
+            completion = await self._dispatcher.send(request, listener, meter, pause)
         except FieldRejected as error:
             if not disguise or error.setting not in (disguise, "seed"):
                 raise
@@ -107,6 +137,9 @@ class Lane:
             else:
                 self._take(row, record_of(client.priced(request, completion, meter.sent_at)), stage)
             self._keep_timeouts("timeout")
+        finally:
+            self._underway.remove(listener)
+            self._past_tokens += listener.tokens
         return None
 
     def _take(self, row: RowKey, record: Record, stage: int) -> None:
@@ -143,8 +176,3 @@ class Lane:
             self._shelf.save()
         except Exception as error:
             self._fail(error)
-
-    def _emit_whole(self, event: Event) -> None:
-        # With stream=True, the pieces of many replies at once would be a jumble.
-        if not isinstance(event, Delta):
-            self._emit(event)

@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 _CONTROLS = re.compile(r"\r(?!\n)|[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]")
 QUIET_SECONDS = 0.5  # quick work gets no bar
+# The bar moves with work that is underway, while the count beside it is of what is done.
+_COUNTED = "{percentage:3.0f}%|{bar}| {desc} [{elapsed}<{remaining}, {rate_fmt}{postfix}]"
 
 
 def watch(job: Job[T], *, progress: bool = True, fixes: Mapping[str, str] | None = None) -> T:
@@ -72,14 +74,21 @@ class Painter:
     def _advance(self, progress: Progress) -> None:
         from tqdm.auto import tqdm
 
+        in_bytes, reached = progress.unit == "B", min(progress.done + progress.underway, progress.total)
+        words = {
+            "desc": "" if in_bytes else f"{progress.done}/{progress.total}",
+            "postfix": f"{progress.tokens:,} tokens" if progress.tokens else "",
+        }
         if self._bar is None or self._counting != (progress.total, progress.unit):
             self.close()
             self._counting = progress.total, progress.unit
-            in_bytes = progress.unit == "B"
             # With miniters=0 the clock runs on while the count stands still.
             look = {"unit": progress.unit, "unit_scale": in_bytes, "leave": False, "miniters": 0, "smoothing": 0}
-            self._bar = tqdm(total=progress.total, initial=progress.done, disable=None, **look)  # not into a log file
-        self._bar.update(progress.done - self._bar.n)
+            look |= words | {"bar_format": None if in_bytes else _COUNTED}
+            self._bar = tqdm(total=progress.total, initial=reached, disable=None, **look)  # not into a log file
+        self._bar.set_description_str(words["desc"], refresh=False)
+        self._bar.set_postfix_str(words["postfix"], refresh=False)
+        self._bar.update(reached - self._bar.n)
 
     def _end_line(self) -> None:
         if self._mid_line:

@@ -56,7 +56,7 @@ class LocalBackend:
         row = reader.row(request.body)
         streamed = bool(request.body.get("stream"))
         answer = Answer(row, self._name, emit if streamed else None)
-        row.on_token = answer.stream if streamed else None
+        row.on_token, row.emit = answer.stream if streamed else None, emit
         reader.model.scheduler.submit(row)
         await asyncio.wrap_future(row.done)
         return answer.completion()

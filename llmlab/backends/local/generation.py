@@ -11,6 +11,7 @@ from llguidance import LLMatcher
 from llmlab.backends.local.grammar import constrain
 from llmlab.backends.local.text import ReplyText
 from llmlab.backends.local.vocabulary import Vocabulary
+from llmlab.protocol import Advance, Emit, ignore
 from llmlab.sampling import History, Order, Scores, sample
 
 
@@ -28,6 +29,7 @@ class Generation:
     matcher: LLMatcher | None = None
     top_logprobs: int = 0
     on_token: Callable[[], None] | None = None
+    emit: Emit = ignore
 
     done: Future[None] = field(default_factory=Future)  # cancelling it frees the row
     generated: list[int] = field(default_factory=list)
@@ -44,6 +46,9 @@ class Generation:
     @property
     def finished(self) -> bool:
         return self.ended or self.text.stopped or len(self.generated) == self.max_tokens
+
+    def advance(self, tokens: float, unread: float = 0) -> None:
+        self.emit(Advance(tokens, left=unread + self.max_tokens - len(self.generated)))
 
     def write(self, logits: Scores, log_total: float) -> None:
         """Add one token. Subtracting `log_total` from a logit gives its log-probability."""
@@ -62,5 +67,6 @@ class Generation:
         self.text.add(self.vocabulary.text_bytes(token))
         if token in self.stop_ids and not self.ended:
             self.text.stopped = True
+        self.advance(1)
         if self.on_token:
             self.on_token()

@@ -116,7 +116,7 @@ class _Builder:
     def joined(self, products: list[list[ir.Value]]) -> ir.Value:
         """A block weighs the sum of exp(score) over its keys, which is exp(top score) / top share.
 
-        Log and ReduceSum would be shorter, but their rounding depends on a tensor's shape.
+        Log, ReduceSum and a product of one row would be shorter, but their rounding depends on a tensor's shape.
         """
         op, results = self.tape.op, self.input("results", 4)
         mixed, top_scores, top_shares = zip(*products, strict=True)
@@ -129,7 +129,9 @@ class _Builder:
         weights = op("Div", [weights, pick([*top_shares, self.constant([1], FLOAT)], results)])
         weights = op("Slice", [weights, self.constant([0]), self.input("blocks", 1), self.constant([-1])])
         total = op("Gather", [op("CumSum", [weights, self.constant([-1])]), self.constant([-1])], {"axis": -1})
-        return op("MatMul", [op("Div", [weights, total]), pick(mixed, self.input("values", 3))])
+        twice = op("Concat", [op("Div", [weights, total])] * 2, {"axis": 2})
+        both = op("MatMul", [twice, pick(mixed, self.input("values", 3))])
+        return op("Gather", [both, self.constant([0])], {"axis": 2})
 
     def feed_forward(self, x: ir.Value, name: str) -> ir.Value:
         hidden, wide = self.model.hidden, self.model.intermediate

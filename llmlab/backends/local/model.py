@@ -13,7 +13,7 @@ from llmlab.errors import InputError
 class Model:
     def __init__(
         self,
-        engine: Engine,
+        engine: Engine[Any],
         *,
         tokenizer: dict[str, Any],
         tokenizer_config: dict[str, Any],

@@ -39,6 +39,7 @@ class OnnxEngine:
         self._session = _open(cached_graph(checkpoint, emit))
         self.free_bytes: int = psutil.virtual_memory().available
         self._pool = Pool(model)
+        self._latest: Held | None = None  # kept, since the next prompt often opens the same way
 
     @staticmethod
     def check(checkpoint: Checkpoint) -> Architecture:
@@ -52,6 +53,7 @@ class OnnxEngine:
         sequences, unread = self._pool.place(prompts, last)
         new = [prompt[-count:] for prompt, count in zip(prompts, unread, strict=True)]
         logits = self._run(sequences, new, last, on_pass)
+        self._latest = sequences[-1]
         return list(zip(sequences, logits.reshape(len(prompts), last, -1), strict=True))
 
     def step(self, sequences: Sequence[Held], tokens: Sequence[int]) -> list[tuple[Held, Scores]]:

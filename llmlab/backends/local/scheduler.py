@@ -4,28 +4,26 @@ Rows that have the same tokens so far form a branch, which is one sequence in th
 its rows draw different tokens. All the work runs on one thread, a step at a time.
 """
 
+import bisect
 import contextlib
+import itertools
 import math
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
-from concurrent.futures import Future, InvalidStateError, ThreadPoolExecutor
+from collections.abc import Sequence
+from concurrent.futures import CancelledError, Future, InvalidStateError, ThreadPoolExecutor
 from dataclasses import dataclass
+from typing import Any
 
-import numpy as np
-
-from llmlab.backends.local.engine import Engine
+from llmlab.backends.local.engine import Engine, Tokens
 from llmlab.backends.local.generation import Generation
 from llmlab.errors import ModelError
 from llmlab.sampling import Scores, log_sum_exp
 
-MAX_ROWS = 128  # a larger batch is no faster
-BUDGET_BYTES = 640_000_000  # for keys and values; a larger model gets its own size, if that much is free
-HEADROOM = 512  # a reply is given room for this many more tokens at a time
-CHUNK = 256  # prompt tokens read at once, which bounds memory and the wait for a cancellation
-
-Tokens = tuple[int, ...]
+MAX_ROWS = 256  # a larger batch is no faster
+BUDGET_BYTES = 500_000_000  # for keys and values; a larger model gets its own size, if that much is free
+HEADROOM = 512  # a reply starts only if there is room for this many more of its tokens
 
 
 @dataclass
@@ -41,11 +39,11 @@ class TokenCounts:
 class Branch:
     rows: list[Generation]
     written: int  # how many of its rows' tokens the engine has seen
-    logits: Scores
+    sequence: object
 
 
 class Scheduler:
-    def __init__(self, engine: Engine, budget_bytes: int | None = None) -> None:
+    def __init__(self, engine: Engine[Any], budget_bytes: int | None = None) -> None:
         self.counts = TokenCounts()
         self._engine = engine
         budget_bytes = budget_bytes or min(max(BUDGET_BYTES, engine.weight_bytes), engine.free_bytes // 2)
@@ -56,9 +54,7 @@ class Scheduler:
         self._busy = False
         self._waiting: dict[Tokens, deque[Generation]] = {}
         self._branches: list[Branch] = []
-        self._room = 0  # tokens that each sequence has space for
-        self._held: Tokens = ()
-        self._held_logits: Scores | None = None  # those that follow the held prompt
+        self._logits: list[Scores] = []  # that follow each branch, until its rows have drawn from them
 
     def submit(self, row: Generation) -> None:
         """`row.done` completes when the row is written."""
@@ -70,49 +66,26 @@ class Scheduler:
 
     def logits(self, tokens: Sequence[int], last: int) -> Future[Scores]:
         """Computed between two steps, so that it needn't wait for a sweep to end."""
-        return self._thread.submit(self._read, tuple(tokens), last, lambda: True)
+        return self._thread.submit(lambda: self._read([tuple(tokens)], last, rows=[])[0][1])
 
     def _turn(self) -> None:
         try:
+            self._gather()
             self._admit()
+            self._write()
             self._step()
         except Exception as error:  # the engine's state is unknown now, and no row may be left waiting for ever
             failure = ModelError(f"The model failed while it ran: {error or type(error).__name__}")
             failure.__cause__ = error
-            for row in [*self._running(), *(row for rows in self._waiting.values() for row in rows)]:
+            for row in itertools.chain(self._running(), *self._waiting.values()):
                 _finish(row, failure)
-            self._waiting.clear()
-            self._branches, self._held, self._held_logits = [], (), None
-        if not (self._branches or self._waiting):
-            self._engine.select([])
-            self._resize(0)
+            self._waiting, self._branches, self._logits = {}, [], []
+        if not (self._branches or self._waiting or self._arrivals):
+            self._engine.rest()
         with self._lock:
             self._busy = bool(self._branches or self._waiting or self._arrivals)
             if self._busy:
                 self._thread.submit(self._turn)  # refused once the interpreter is exiting, which ends the work
-
-    def _admit(self) -> None:
-        """Start waiting rows, prompt by prompt, while there is space for each to go its own way."""
-        self._gather()
-        running = self._running()
-        while self._waiting:
-            prompt, queue = next(iter(self._waiting.items()))
-            room = max(map(_room_for, running), default=0)
-            starting: list[Generation] = []
-            for row in queue:
-                if len(running) + len(starting) >= self._slots(max(room, _room_for(row))):
-                    break
-                starting.append(row)
-                room = max(room, _room_for(row))
-            # Rows that start together share their work, so they wait for each other unless much would stand idle.
-            if len(starting) < len(queue) and len(starting) <= len(running) // 3:
-                return
-            self._start(prompt, starting, room)
-            running += starting
-            for _ in starting:
-                queue.popleft()
-            if not queue:
-                del self._waiting[prompt]
 
     def _gather(self) -> None:
         """A sweep's rows arrive one by one, so an idle engine waits for the burst to end."""
@@ -130,78 +103,58 @@ class Scheduler:
             else:
                 queue.append(row)
 
-    def _start(self, prompt: Tokens, rows: list[Generation], room: int) -> None:
-        def wanted() -> bool:
-            return not all(row.done.done() for row in rows)
-
-        logits = self._read(prompt, 1, wanted)
-        if not wanted():
-            return
-        if room > self._room or len(self._running()) + len(rows) > self._slots(self._room):
-            self._resize(room)
-        self._engine.adopt()
-        self._branches.append(Branch(rows, 0, logits[0]))
-        self.counts.computed += 1
-
-    def _read(self, prompt: Tokens, last: int, wanted: Callable[[], bool]) -> Scores:
-        """Make `prompt` the held one, reading only what follows the opening that it shares with the one before."""
-        if prompt == self._held and last == 1 and self._held_logits is not None and self._engine.rewind(len(prompt)):
-            return self._held_logits
-        common = next((n for n, (a, b) in enumerate(zip(prompt, self._held, strict=False)) if a != b), len(self._held))
-        # One token alone would take the decoding path, whose rounding differs, so every chunk has two or more.
-        start = self._engine.rewind(max(min(common, len(prompt) - max(last, 2)), 0))
-        self._held, self._held_logits = prompt[:start], None
-        logits = np.zeros((last, self._engine.vocabulary), dtype=np.float32)
-        first_wanted = len(prompt) - last
-        while start < len(prompt) and wanted():
-            end = start + CHUNK if self._engine.reads_in_chunks and start + CHUNK + 1 < len(prompt) else len(prompt)
-            count = end - max(start, first_wanted)
-            chunk_logits = self._engine.read(prompt[start:end], max(count, 1))
-            if count > 0:
-                logits[end - count - first_wanted : end - first_wanted] = chunk_logits
-            self.counts.prompt += end - start
-            self._held, start = prompt[:end], end
-        if start == len(prompt):
-            self._held_logits = logits[-1:].copy()
-        return logits
-
-    def _step(self) -> None:
-        """Let every row write a token, regroup the rows, and compute what follows each group."""
-        self._write()
+    def _admit(self) -> None:
+        """Start the first waiting rows that have the space to go their own ways, and read their prompts together."""
         running = self._running()
-        room = self._room
-        if any(len(row.prompt) + len(row.generated) > room for row in running):
-            room = max(map(_room_for, running))
-        # When replies outgrow the budget, the shortest wait their turn and later retrace their tokens.
-        paused = set(sorted(running, key=lambda row: -len(row.generated))[self._slots(room) :])
-        forks: dict[tuple[int, int, Generation | None], list[Generation]] = {}
-        for parent, branch in enumerate(self._branches):
-            for row in branch.rows:
-                if row in paused:
-                    self._waiting.setdefault(row.prompt, deque()).appendleft(row)
-                else:
-                    forks.setdefault((parent, row.generated[branch.written], None if row.share else row), []).append(
-                        row
-                    )
-        self._engine.select([parent for parent, _, _ in forks])
-        if room != self._room:
-            self._resize(room)
-        logits = self._engine.step([token for _, token, _ in forks]) if forks else []
-        self._branches = [
-            Branch(rows, self._branches[parent].written + 1, following)
-            for ((parent, _, _), rows), following in zip(forks.items(), logits, strict=True)
-        ]
-        self.counts.computed += len(forks)
+        next_up = list(itertools.islice(itertools.chain(*self._waiting.values()), MAX_ROWS + 1 - len(running)))
+        if not next_up:
+            return
+        count = max(self._fitting([*running, *next_up], HEADROOM) - len(running), 0)
+        if count < len(next_up) and not next_up[0].on_token:
+            # Rows that start together share their work, so they wait for each other unless much would stand idle.
+            parted = sum(row.prompt == next_up[count].prompt for row in next_up[:count])
+            if parted <= (len(running) + count - parted) // 3:
+                count -= parted
+            if count <= len(running) // 7:  # nor is a pass worth it for a few prompts
+                return
+        starting = [row for row in next_up[:count] if not row.done.done()]
+        rows_of: dict[Tokens, list[Generation]] = {}
+        for row in starting:
+            rows_of.setdefault(row.prompt, []).append(row)
+        with contextlib.suppress(CancelledError):
+            read = self._read(list(rows_of), 1, starting) if starting else []
+            for rows, (sequence, logits) in zip(rows_of.values(), read, strict=True):
+                self._branches.append(Branch(rows, 0, sequence))
+                self._logits.append(logits[0])
+            self.counts.computed += len(read)
+        for row in next_up[:count]:  # only now, so that a failure to read reaches them
+            self._waiting[row.prompt].popleft()
+            if not self._waiting[row.prompt]:
+                del self._waiting[row.prompt]
+
+    def _read(self, prompts: list[Tokens], last: int, rows: list[Generation]) -> list[tuple[object, Scores]]:
+        """Tells the `rows` that wait for it how it goes, and gives up if they are all cancelled."""
+        before = self.counts.prompt
+
+        def on_pass(tokens: int, total: int) -> None:
+            self.counts.prompt += tokens
+            for row in rows:
+                row.advance(tokens / len(rows), unread=(before + total - self.counts.prompt) / len(rows))
+            if rows and all(row.done.done() for row in rows):
+                raise CancelledError
+
+        return self._engine.read(prompts, last, on_pass)
 
     def _write(self) -> None:
+        """Let every row write a token, but for those that are retracing theirs."""
         due = []
-        for branch in self._branches:
-            log_total = log_sum_exp(branch.logits)
+        for branch, logits in zip(self._branches, self._logits, strict=True):
+            log_total = log_sum_exp(logits)
             if not math.isfinite(log_total):
                 raise ArithmeticError("its logits are not numbers. Its weights are damaged, or need float32.")
-            due += [(row, branch.logits, log_total) for row in branch.rows if len(row.generated) == branch.written]
+            due += [(row, logits, log_total) for row in branch.rows if len(row.generated) == branch.written]
         # Rows with one seed use the same noise, which stays cached while they come one after another.
-        for row, logits, log_total in sorted(due, key=lambda entry: entry[0].seed):
+        for row, logits, log_total in sorted(due, key=lambda entry: (entry[0].seed, len(entry[0].generated))):
             try:
                 if not row.done.done():
                     row.write(logits, log_total)
@@ -210,23 +163,48 @@ class Scheduler:
                         _finish(row)
             except Exception as error:  # one row's trouble is its own
                 _finish(row, error)
+        self._logits = []
         for branch in self._branches:
             branch.rows = [row for row in branch.rows if not row.done.done()]
+
+    def _step(self) -> None:
+        """Regroup the rows by their next tokens, and compute what follows each group."""
+        # When replies outgrow the budget, the shortest wait their turn and later retrace their tokens.
+        longest_first = sorted(self._running(), key=lambda row: -len(row.generated))
+        paused = set(longest_first[self._fitting(longest_first, 0) :])
+        forks: dict[tuple[int, int, Generation | None], list[Generation]] = {}
+        for parent, branch in enumerate(self._branches):
+            for row in branch.rows:
+                if row in paused:
+                    self._waiting.setdefault(row.prompt, deque()).appendleft(row)
+                else:
+                    fork = parent, row.generated[branch.written], None if row.share else row
+                    forks.setdefault(fork, []).append(row)
+        parents = [self._branches[parent] for parent, _, _ in forks]
+        self._branches = [
+            Branch(rows, parent.written + 1, parent.sequence)
+            for parent, rows in zip(parents, forks.values(), strict=True)
+        ]
+        if forks:
+            stepped = self._engine.step([parent.sequence for parent in parents], [token for _, token, _ in forks])
+            for branch, (sequence, logits) in zip(self._branches, stepped, strict=True):
+                branch.sequence = sequence
+                self._logits.append(logits)
+            self.counts.computed += len(forks)
 
     def _running(self) -> list[Generation]:
         return [row for branch in self._branches for row in branch.rows]
 
-    def _slots(self, room: int) -> int:
-        return min(max(self._budget_tokens // max(room, 1), 1), MAX_ROWS)
+    def _fitting(self, rows: list[Generation], headroom: int) -> int:
+        """How many of the first rows fit in the budget, each with that much more of its reply. One always does."""
+        needs = [(row.prompt, min(row.max_tokens, len(row.generated) + headroom)) for row in rows[:MAX_ROWS]]
 
-    def _resize(self, room: int) -> None:
-        self._room = room
-        self._engine.reserve(self._slots(room), room)
+        def overflows(count: int) -> bool:
+            return self._engine.footprint(needs[:count]) > self._budget_tokens
 
-
-def _room_for(row: Generation) -> int:
-    """Rounded up, so that prompts of nearly one length don't each move the whole batch."""
-    return 32 * math.ceil((len(row.prompt) + min(row.max_tokens, len(row.generated) + HEADROOM)) / 32)
+        if len(needs) <= 1 or not overflows(len(needs)):
+            return len(needs)
+        return 1 + bisect.bisect_left(range(2, len(needs)), True, key=overflows)
 
 
 def _finish(row: Generation, error: Exception | None = None) -> None:

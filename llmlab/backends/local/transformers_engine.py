@@ -1,6 +1,5 @@
 """The optional engine: any causal transformers model, on its own device and in its own precision."""
 
-import copy
 import inspect
 import itertools
 import re
@@ -8,29 +7,34 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import psutil
 import torch
 import transformers
 from torch.nn.functional import pad
 from transformers.cache_utils import DynamicCache, DynamicLayer
 
+from llmlab.backends.local.engine import OnPass, Tokens
 from llmlab.sampling import Scores
 
 CACHE_NAMES = ("cache", "past_key_values", "cache_params")  # by architecture and version
 UNSTATED_CONTEXT = 2048  # for a model whose config names no limit
+PASS_TOKENS = 512  # this bounds memory and the wait for a cancellation
 
 
-@dataclass
+@dataclass(eq=False)
 class Cohort:
     """Sequences that one forward pass can advance. Shorter ones are padded on the left."""
 
     cache: Any
-    members: list[int]  # their places in the batch
     lengths: list[int]
 
 
+Member = tuple[Cohort, int]  # a sequence is a row of a cohort
+
+
 @dataclass
-class Tokens:
+class Uncached:
     """Stands in for the cache of a model that has none, and so must read everything again at each step."""
 
     ids: Any
@@ -51,71 +55,77 @@ class TransformersEngine:
         on_gpu = model.device.type == "cuda"
         self.free_bytes = torch.cuda.mem_get_info(model.device)[0] if on_gpu else psutil.virtual_memory().available
         self.version = f"transformers {transformers.__version__}, torch {torch.__version__}, {model.device.type}"
-        self._prompt: Any = None
-        self._prompt_length = 0
-        self._cohorts: list[Cohort] = []
 
-        self.vocabulary = self.read([0], 1).shape[1]
-        layers = getattr(self._prompt, "layers", [])
+        logits, cache = self._forward([[0]], None, [1], 1)
+        self.vocabulary = logits.shape[-1]
+        layers = getattr(cache, "layers", [])
         # Only a plain cache can be padded or filled in chunks; a sliding window or a recurrent state can't.
-        self._plain = type(self._prompt) is DynamicCache and all(type(layer) is DynamicLayer for layer in layers)
+        self._plain = type(cache) is DynamicCache and all(type(layer) is DynamicLayer for layer in layers)
         # Nor can these rotary embeddings, which depend on the longest sequence that they are shown.
         self._plain &= not re.search("dynamic|longrope", str(getattr(config, "rope_parameters", "")))
-        self.reads_in_chunks = self._plain
+        self._pads = self._plain and "position_ids" in self._accepted
         stored = [getattr(layer, name, None) for layer in layers for name in ("keys", "values")]
         # Twice their size, since transformers grows a cache by copying it.
         self.token_bytes = max(2 * sum(tensor.nbytes for tensor in stored if tensor is not None), 1)
-        self.rewind(0)
 
-    def rewind(self, length: int) -> int:
-        # Nothing is kept from one prompt to the next: the model's owner may have trained it in between.
-        self._prompt, self._prompt_length = None, 0
-        return 0
+    def read(self, prompts: Sequence[Tokens], last: int, on_pass: OnPass) -> list[tuple[Member, Scores]]:
+        # Nothing is kept from one call to the next: the model's owner may have trained it in between.
+        read: dict[int, tuple[Member, Scores]] = {}
+        total = sum(map(len, prompts))
+        longest_first = sorted(range(len(prompts)), key=lambda place: -len(prompts[place]))
+        while longest_first:
+            width = len(prompts[longest_first[0]])
+            count = max(PASS_TOKENS // width, 1) if self._pads else 1
+            places, longest_first = longest_first[:count], longest_first[count:]
+            padded = [[0] * (width - len(prompts[place])) + list(prompts[place]) for place in places]
+            cohort = Cohort(None, [len(prompts[place]) - width for place in places])
+            size, parts = PASS_TOKENS if self._plain else width, []
+            for start in range(0, width, size):
+                end = min(start + size, width)
+                wanted = end - max(start, width - last)
+                before, cohort.lengths = cohort.lengths, [length + end - start for length in cohort.lengths]
+                chunk = [row[start:end] for row in padded]
+                logits, cohort.cache = self._forward(chunk, cohort.cache, cohort.lengths, max(wanted, 1))
+                parts.append(logits[:, : max(wanted, 0)])
+                on_pass(sum(cohort.lengths) - sum(max(length, 0) for length in before), total)
+            logits = np.concatenate(parts, axis=1)
+            read |= {place: ((cohort, row), logits[row]) for row, place in enumerate(places)}
+        return [read[place] for place in range(len(prompts))]
 
-    def read(self, tokens: Sequence[int], last: int) -> Scores:
-        self._prompt_length += len(tokens)
-        logits, self._prompt = self._forward([list(tokens)], self._prompt, [self._prompt_length], last)
-        first: Scores = logits[0]
-        return first
-
-    def reserve(self, sequences: int, length: int) -> None:
-        """Caches grow by themselves."""
-
-    def adopt(self) -> None:
-        place = sum(len(cohort.members) for cohort in self._cohorts)
-        self._cohorts.append(Cohort(copy.deepcopy(self._prompt), [place], [self._prompt_length]))
-
-    def select(self, parents: Sequence[int]) -> None:
-        for cohort in self._cohorts:
-            rows = {member: row for row, member in enumerate(cohort.members)}
-            cohort.members = [place for place, parent in enumerate(parents) if parent in rows]
-            chosen = [rows[parents[place]] for place in cohort.members]
-            cohort.lengths = [cohort.lengths[row] for row in chosen]
-            if chosen and chosen != list(range(len(rows))):
-                cohort.cache.reorder_cache(torch.tensor(chosen, device=self._model.device))
-        self._cohorts = [cohort for cohort in self._cohorts if cohort.members]
-        if self._cohorts and self._plain and "position_ids" in self._accepted:
-            self._cohorts = [_merged(self._cohorts)]
-
-    def step(self, tokens: Sequence[int]) -> Sequence[Scores]:
-        following: dict[int, Scores] = {}
-        for cohort in self._cohorts:
+    def step(self, sequences: Sequence[Member], tokens: Sequence[int]) -> list[tuple[Member, Scores]]:
+        places_of: dict[Cohort, list[int]] = {}
+        for place, (cohort, _) in enumerate(sequences):
+            places_of.setdefault(cohort, []).append(place)
+        for cohort, places in places_of.items():
+            rows = [sequences[place][1] for place in places]
+            if rows != list(range(len(cohort.lengths))):
+                cohort.cache.reorder_cache(torch.tensor(rows, device=self._model.device))
+                cohort.lengths = [cohort.lengths[row] for row in rows]
+        if self._pads:
+            places_of = {_merged(list(places_of)): list(itertools.chain(*places_of.values()))}
+        stepped: dict[int, tuple[Member, Scores]] = {}
+        for cohort, places in places_of.items():
             cohort.lengths = [length + 1 for length in cohort.lengths]
-            new = [[tokens[place]] for place in cohort.members]
-            logits, cohort.cache = self._forward(new, cohort.cache, cohort.lengths, 1)
-            following |= dict(zip(cohort.members, logits[:, 0], strict=True))
-        return [following[place] for place in range(len(tokens))]
+            logits, cohort.cache = self._forward([[tokens[place]] for place in places], cohort.cache, cohort.lengths, 1)
+            stepped |= {place: ((cohort, row), logits[row, 0]) for row, place in enumerate(places)}
+        return [stepped[place] for place in range(len(tokens))]
+
+    def footprint(self, rows: Sequence[tuple[Tokens, int]]) -> int:
+        return len(rows) * max(len(prompt) + length for prompt, length in rows)
+
+    def rest(self) -> None:
+        """A cache goes with its last handle."""
 
     def _forward(self, tokens: list[list[int]], cache: Any, lengths: list[int], last: int) -> tuple[Any, Any]:
         """`lengths` count the new tokens too."""
         device, width = self._model.device, max(lengths)
         positions = (torch.arange(width) - width + torch.tensor(lengths)[:, None]).to(device)
         ids = torch.tensor(tokens, device=device)
-        if isinstance(cache, Tokens):
+        if isinstance(cache, Uncached):
             ids = torch.cat([cache.ids, ids], dim=1)
         inputs = {
             "input_ids": ids,
-            "position_ids": positions[:, -ids.shape[1] :],
+            "position_ids": positions[:, -ids.shape[1] :].clamp(min=0),
             "attention_mask": (positions >= 0).long() if min(lengths) < width else None,
             "logits_to_keep": last,
             "use_cache": True,
@@ -131,9 +141,8 @@ class TransformersEngine:
         finally:
             for module in training:
                 module.training = True
-        return output.logits[:, -last:].float().cpu().numpy(), output[self._cache_name] if self._cache_name else Tokens(
-            ids
-        )
+        cache = output[self._cache_name] if self._cache_name else Uncached(ids)
+        return output.logits[:, -last:].float().cpu().numpy(), cache
 
 
 def _merged(cohorts: list[Cohort]) -> Cohort:
@@ -145,7 +154,10 @@ def _merged(cohorts: list[Cohort]) -> Cohort:
             for name in ("keys", "values"):
                 tensors = [getattr(layer, name) for layer in layers]
                 setattr(layers[0], name, torch.cat([pad(part, (0, 0, width - part.shape[2], 0)) for part in tensors]))
-    return Cohort(cohorts[0].cache, [member for cohort in cohorts for member in cohort.members], lengths)
+    merged = Cohort(cohorts[0].cache, lengths)
+    for cohort in cohorts:
+        cohort.cache = None  # their old handles would keep it through the step
+    return merged
 
 
 def _unwrapped(model: Any) -> Any:

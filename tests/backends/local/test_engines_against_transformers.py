@@ -57,7 +57,7 @@ def reference(source):
 
 
 @torch.no_grad()
-def assert_matches(source, engine, new_tokens=12):
+def assert_matches(source, engine, new_tokens=36):
     model, backend = reference(source), LocalBackend(source, engine=engine)
     prompts = [encode(backend, text) for text in PROMPTS]
 
@@ -80,19 +80,16 @@ def assert_matches(source, engine, new_tokens=12):
     # Cached steps in a batch of mixed lengths, whose sequences fork, end and change places.
     asyncio.run(backend.logits([1]))
     running = load(source, engine, None, ignore).engine
-    running.reserve(5, 400)
-    for tokens in prompts:
-        running.rewind(0)
-        running.read(tokens, 1)
-        running.adopt()
-    sequences = prompts
+    read = running.read([tuple(tokens) for tokens in prompts], 1, lambda *_: None)
+    for tokens, (_, logits) in zip(prompts, read, strict=True):
+        np.testing.assert_allclose(logits, expected(tokens)[-1:], atol=1e-3, rtol=0)
+    sequences, handles = prompts, [handle for handle, _ in read]
     for parents in ([0, 1, 2, 3], [3, 0, 0, 2, 3], [4, 1, 2], [2, 1]):
-        running.select(parents)
         sequences = [[*sequences[parent], 40 + n] for n, parent in enumerate(parents)]
-        for tokens, logits in zip(sequences, running.step([tokens[-1] for tokens in sequences]), strict=True):
+        stepped = running.step([handles[parent] for parent in parents], [tokens[-1] for tokens in sequences])
+        handles = [handle for handle, _ in stepped]
+        for tokens, (_, logits) in zip(sequences, stepped, strict=True):
             np.testing.assert_allclose(logits, expected(tokens)[-1], atol=1e-3, rtol=0)
-    running.select([])
-    running.rewind(0)
 
 
 @pytest.mark.parametrize("name", EMBEDDED)
@@ -105,6 +102,11 @@ def test_the_embedded_engine_on_sharded_random_weights(tmp_path, name):
 @pytest.mark.parametrize("name", OTHERS)
 def test_the_transformers_engine_on_other_architectures(tmp_path, name):
     assert_matches(save_random(tmp_path, *OTHERS[name]), "transformers")
+
+
+def test_the_transformers_engine_reads_a_long_prompt_in_parts(tmp_path, monkeypatch):
+    monkeypatch.setattr("llmlab.backends.local.transformers_engine.PASS_TOKENS", 50)
+    assert_matches(save_random(tmp_path, "llama", {}), "transformers")
 
 
 def test_the_default_model(smol):

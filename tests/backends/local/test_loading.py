@@ -19,10 +19,14 @@ ASK = """
 import sys
 from llmlab.backends.local import LocalBackend
 from llmlab.errors import ModelError
+from llmlab.protocol import Advance
 from tests.tiny_model import complete
+def show(event):
+    if not isinstance(event, Advance):
+        print(event)
 for name in sys.argv[1:]:
     try:
-        print(complete(LocalBackend(name), "a", print, max_tokens=2, temperature=0).finish_reason)
+        print(complete(LocalBackend(name), "a", show, max_tokens=2, temperature=0).finish_reason)
     except ModelError as error:
         print(error)
 """
@@ -191,7 +195,7 @@ def hub(tiny_folder):
 def test_a_download_shows_progress_happens_once_and_reports_to_nobody(hub, tiny_folder, tmp_path):
     home, size = tmp_path / "home", (Path(tiny_folder) / "model.safetensors").stat().st_size
     first = ask_in_a_new_home(home, hub.url, "owner/tiny", "owner/missing", "./no/such/folder")
-    assert f"Progress(done={size}, total={size}, unit='B')" in first.stdout
+    assert f"Progress(done={size}, total={size}, unit='B'" in first.stdout
     assert "\nlength\nThere is no folder or Hugging Face model called 'owner/missing'" in first.stdout
     assert "neither a folder nor" in first.stdout
     assert first.stderr == ""

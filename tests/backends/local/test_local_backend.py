@@ -11,7 +11,7 @@ from scipy.stats import chisquare
 
 from llmlab.backends.local import LocalBackend
 from llmlab.errors import ContextExceeded, InputError, ModelError, ProviderUnusable
-from llmlab.protocol import Inspectable, ignore
+from llmlab.protocol import Delta, Inspectable, ignore
 from llmlab.sampling import History, explain, sample
 from tests.tiny_model import END, START, TIDE, complete, complete_all, encode, request, user, weights, write_model
 
@@ -187,9 +187,10 @@ class TestTheRealModel:
         assert reply.raw["choices"][0]["message"]["content"] == reply.text
 
     def test_a_stream_stops_inside_a_token_without_leaking(self, smol):
-        deltas = []
+        events = []
         question = user("What is the capital of France?")
-        reply = complete(smol, question, deltas.append, temperature=0, stop=["nce is P"], stream=True)
+        reply = complete(smol, question, events.append, temperature=0, stop=["nce is P"], stream=True)
+        deltas = [event for event in events if isinstance(event, Delta)]
         assert "".join(delta.text for delta in deltas) == reply.text == "The capital of Fra"
         assert (reply.finish_reason, reply.stopped_by) == ("stop", "stop string")
         assert [delta.chunk for delta in deltas] == reply.raw
