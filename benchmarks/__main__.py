@@ -5,13 +5,16 @@ import subprocess
 import sys
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("--peers", metavar="FOLDER", help="it has the environments `openvino` and `torch`")
 parser.add_argument("--llama-server", metavar="PATH", help="a llama-server compiled for this CPU")
 parser.add_argument("--litellm-python", metavar="PATH", default=sys.executable, help="a Python that has litellm")
 arguments = parser.parse_args()
 
+peers = {"--peers": arguments.peers, "--llama-server": arguments.llama_server}
 BENCHMARKS = {
-    "local_sweep": ["--llama-server", arguments.llama_server] if arguments.llama_server else [],
-    "local_shapes": [],
+    "side_by_side": [f"{option}={path}" for option, path in peers.items() if path],
+    "tune": [],
+    "samplers": [],
     "interfaces": [],
     "dispatch": [],
     "scale": [],

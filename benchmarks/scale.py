@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 from benchmarks.dispatch import stub
-from benchmarks.local_sweep import own_peak_bytes
+from benchmarks.shapes import own_peak_bytes
 from llmlab import Lab
 
 VALUES = [0.2, 0.4, 0.6, 0.8, 1.0]

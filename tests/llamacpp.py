@@ -21,8 +21,8 @@ def find_binary():
     return os.environ.get("LLMLAB_LLAMA_SERVER") or shutil.which("llama-server")
 
 
-def write_gguf(path):
-    """Convert the model to a 16-bit GGUF file at `path`, and return that."""
+def write_gguf(path, dtype="float16"):
+    """Convert the model to a GGUF file at `path`, and return that."""
     import gguf
     import ml_dtypes  # noqa: F401  (teaches NumPy bfloat16)
     from huggingface_hub import snapshot_download
@@ -64,7 +64,7 @@ def write_gguf(path):
             tensor = checkpoint.get_tensor(name).astype("float32")
             if name.endswith(("q_proj.weight", "k_proj.weight")):
                 tensor = tensor[[head + row for head in range(0, len(tensor), head_size) for row in paired]]
-            stored = tensor.astype("float16") if tensor.ndim > 1 else tensor
+            stored = tensor.astype(dtype) if tensor.ndim > 1 else tensor
             writer.add_tensor(renamed.get_name(name, try_suffixes=[".weight"]), stored)
     for write in (writer.write_header_to_file, writer.write_kv_data_to_file, writer.write_tensors_to_file):
         write()

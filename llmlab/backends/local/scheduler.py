@@ -23,7 +23,7 @@ from llmlab.sampling import Scores, log_sum_exp
 
 MAX_ROWS = 256  # a larger batch is no faster
 BUDGET_BYTES = 500_000_000  # for keys and values; a larger model gets its own size, if that much is free
-HEADROOM = 512  # a reply starts only if there is room for this many more of its tokens
+HEADROOM = 512  # a reply starts only if there is room for this many of its tokens, until shorter replies are seen
 
 
 @dataclass
@@ -55,6 +55,7 @@ class Scheduler:
         self._waiting: dict[Tokens, deque[Generation]] = {}
         self._branches: list[Branch] = []
         self._logits: list[Scores] = []  # that follow each branch, until its rows have drawn from them
+        self._written = self._finished = 0  # tokens and rows, since the engine was last idle
 
     def submit(self, row: Generation) -> None:
         """`row.done` completes when the row is written."""
@@ -82,6 +83,7 @@ class Scheduler:
             self._waiting, self._branches, self._logits = {}, [], []
         if not (self._branches or self._waiting or self._arrivals):
             self._engine.rest()
+            self._written = self._finished = 0
         with self._lock:
             self._busy = bool(self._branches or self._waiting or self._arrivals)
             if self._busy:
@@ -109,7 +111,9 @@ class Scheduler:
         next_up = list(itertools.islice(itertools.chain(*self._waiting.values()), MAX_ROWS + 1 - len(running)))
         if not next_up:
             return
-        count = max(self._fitting([*running, *next_up], HEADROOM) - len(running), 0)
+        # Most replies end long before their cap, and room kept for all of it would leave the batch half empty.
+        headroom = min(HEADROOM, self._written // self._finished) if self._finished else HEADROOM
+        count = max(self._fitting([*running, *next_up], headroom) - len(running), 0)
         if count < len(next_up) and not next_up[0].on_token:
             # Rows that start together share their work, so they wait for each other unless much would stand idle.
             parted = sum(row.prompt == next_up[count].prompt for row in next_up[:count])
@@ -159,7 +163,9 @@ class Scheduler:
                 if not row.done.done():
                     row.write(logits, log_total)
                     self.counts.delivered += 1
+                    self._written += 1
                     if row.finished:
+                        self._finished += 1
                         _finish(row)
             except Exception as error:  # one row's trouble is its own
                 _finish(row, error)
