@@ -159,7 +159,7 @@ def transformers(job, report):
         written = model.generate(
             ids.clamp(min=0),
             attention_mask=ids >= 0,
-            past_key_values=cache,
+            cache=cache,
             do_sample=True,
             top_k=0,
             max_new_tokens=job.max_tokens,

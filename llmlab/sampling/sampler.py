@@ -5,7 +5,7 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -15,19 +15,50 @@ from llmlab.sampling.history import History
 from llmlab.sampling.orders import Order, order_of
 
 Params = Mapping[str, Any]  # a setting that is absent or None does nothing
-Alive = NDArray[np.bool_]
+
+
+class Way(NamedTuple):
+    """One way through the stages, of the several that there are if some run by chance."""
+
+    chance: float
+    scores: list[Scores]  # before the first stage, and after each
 
 
 @dataclass(frozen=True, eq=False)
 class Distribution:
-    """The next token's probabilities before and after the stages."""
+    """The next token's probabilities before and after the stages. Each figure is computed when it is first read."""
 
-    raw: NDArray[np.float32]
-    final: NDArray[np.float32]
-    kept: int  # tokens that no stage cut
-    entropy: float  # of `final`, in bits
-    stages: list[tuple[str, int]]  # each stage that ran, and how many tokens were left after it
-    _alive: list[Alive]  # before the first stage, and after each
+    _names: list[str]  # of the stages that ran
+    _ways: list[Way]
+
+    @functools.cached_property
+    def raw(self) -> NDArray[np.float32]:
+        return softmax(self._ways[0].scores[0])
+
+    @functools.cached_property
+    def final(self) -> NDArray[np.float32]:
+        return functools.reduce(np.add, (np.float32(way.chance) * softmax(way.scores[-1]) for way in self._ways))
+
+    @property
+    def kept(self) -> int:
+        """The number of tokens that no stage cut."""
+        return int(np.count_nonzero(self._alive[-1]))
+
+    @functools.cached_property
+    def entropy(self) -> float:
+        """Of `final`, in bits."""
+        return abs(float((self.final * np.log2(np.maximum(self.final, np.float32(1e-37)))).sum()))
+
+    @functools.cached_property
+    def stages(self) -> list[tuple[str, int]]:
+        """Each stage that ran, and how many tokens were left after it."""
+        return [(name, int(np.count_nonzero(flags))) for name, flags in zip(self._names, self._alive[1:], strict=True)]
+
+    @functools.cached_property
+    def _alive(self) -> list[NDArray[np.bool_]]:
+        """The tokens that may be left before the first stage, and after each."""
+        by_stage = zip(*(way.scores for way in self._ways), strict=True)
+        return [functools.reduce(np.maximum, scores) > CUT for scores in by_stage]
 
     def cut_by(self, token_id: int) -> str | None:
         """The stage that took this token out, if one did."""
@@ -48,13 +79,9 @@ def explain(
 
     Like `sample`, it moves the stages' states in `history` on by one step.
     """
-    raw = np.asarray(logits, dtype=np.float32)
     stages = _active(order, params)
-    final, alive = _outcomes(raw, stages, params, history or History(), seed)
-    entropy = abs(float((final * np.log2(np.maximum(final, np.float32(1e-37)))).sum()))
-    counts = [int(np.count_nonzero(flags)) for flags in alive]
-    left = [(stage.name, count) for stage, count in zip(stages, counts[1:], strict=True)]
-    return Distribution(softmax(raw), final, counts[-1], entropy, left, alive)
+    ways = _ways(np.array(logits, dtype=np.float32), stages, params, history or History(), seed)
+    return Distribution([stage.name for stage in stages], ways)
 
 
 def sample(logits: ArrayLike, params: Params, history: History, seed: int, order: Order | str = "transformers") -> int:
@@ -112,12 +139,9 @@ def _active(order: Order | str, params: Params) -> list[Stage]:
     return [stage for stage in stages if stage.runs(params)]
 
 
-def _outcomes(
-    scores: Scores, stages: Sequence[Stage], params: Params, history: History, seed: int
-) -> tuple[Scores, list[Alive]]:
-    """The final probabilities, and the tokens that may be left before these stages and after each."""
+def _ways(scores: Scores, stages: Sequence[Stage], params: Params, history: History, seed: int) -> list[Way]:
     if not stages:
-        return softmax(scores), [scores > CUT]
+        return [Way(1, [scores])]
     stage, *later = stages
     chance = params[stage.name] if stage.by_chance else 1
     # The row's own states follow the way that its seed takes, and the other way gets a copy.
@@ -126,12 +150,8 @@ def _outcomes(
         if share:
             own = history if runs == taken else replace(history, states=deepcopy(history.states))
             after = apply(stage, scores, params, own, seed) if runs else scores
-            ways.append((share, *_outcomes(after, later, params, own, seed)))
-    if len(ways) == 1:
-        return ways[0][1], [scores > CUT, *ways[0][2]]
-    (share, final, alive), (other_share, other_final, other_alive) = ways
-    either = [one | other for one, other in zip(alive, other_alive, strict=True)]
-    return np.float32(share) * final + np.float32(other_share) * other_final, [scores > CUT, *either]
+            ways += [Way(share * way.chance, [scores, *way.scores]) for way in _ways(after, later, params, own, seed)]
+    return ways
 
 
 def _comes_up(stage: Stage, params: Params, history: History, seed: int) -> bool:

@@ -18,6 +18,7 @@ from llmlab.backends.local.engine import Tokens
 from llmlab.sampling import Scores
 
 FIRST_SLOTS = 2**14  # a slot takes no memory until it is written
+SPARE_SLOTS = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,7 @@ class Pool:
     def __init__(self, model: Architecture) -> None:
         self._width = model.kv_heads * model.head_size
         self._held: weakref.WeakSet[Held] = weakref.WeakSet()
+        self._most_used = 0
         self.buffers = [self._buffer(FIRST_SLOTS) for _ in range(2 * model.layers)]  # keys and values, by layer
 
     def place(self, prompts: Sequence[Tokens], last: int) -> tuple[list[Held], list[int]]:
@@ -67,14 +69,19 @@ class Pool:
         self._held.update(sequences)
 
     def shrink(self) -> None:
+        """Give back the memory of the free slots, if there is enough of it to be worth copying the others."""
         used = np.flatnonzero(self._used())
-        self._move(max(FIRST_SLOTS, used.max(initial=0) + 1), used)
+        if self._most_used > 2 * len(used) + SPARE_SLOTS:
+            self._move(max(FIRST_SLOTS, used.max(initial=0) + 1), used)
+            self._most_used = len(used)
 
     def _free(self, count: int) -> Integers:
         """The lowest free slots, so that memory follows the most tokens that were ever held at once."""
         used = self._used()
-        if len(used) - used.sum() < count:
-            self._move(2 * (len(used) + count), np.flatnonzero(used))
+        needed = int(used.sum()) + count
+        self._most_used = max(self._most_used, needed)
+        if needed > len(used):
+            self._move(2 * needed, np.flatnonzero(used))
             used = self._used()
         return np.flatnonzero(~used)[:count]
 

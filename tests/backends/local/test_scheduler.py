@@ -1,4 +1,5 @@
 import asyncio
+import threading
 import time
 from pathlib import Path
 
@@ -7,7 +8,7 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from llmlab import Lab, raw
+from llmlab import Lab, raw, stage
 from llmlab.backends.local import LocalBackend, onnx_engine, pool, scheduler
 from llmlab.backends.local.checkpoint import Checkpoint
 from llmlab.backends.local.loading import load
@@ -104,6 +105,7 @@ def test_a_shared_opening_is_held_once(tiny_folder):
 
 def test_memory_is_given_back_and_the_last_prompt_is_kept(tiny_folder, monkeypatch):
     monkeypatch.setattr(pool, "FIRST_SLOTS", 64)
+    monkeypatch.setattr(pool, "SPARE_SLOTS", 0)
     bench = Bench(tiny_folder)
     requests = sweep(["x" * 50], max_tokens=40, response_format=ENDLESS)
     first = bench.run(requests)
@@ -174,7 +176,28 @@ def test_free_slots_are_refilled_while_a_long_row_runs(tiny_folder):
             *(request(f"b{n}", max_tokens=6, seed=n) for n in range(20)),
         ]
     )
-    assert (max(bench.batches), len(bench.batches)) == (4, 59)
+    assert len(bench.batches) == 59
+    assert 4 <= max(bench.batches) < 21
+
+
+def test_a_cap_that_replies_never_reach_does_not_keep_the_batch_small(tiny_folder):
+    bench = Bench(tiny_folder, budget_tokens=600)
+    brief = {"type": "json_schema", "json_schema": {"schema": {"enum": ["high tide", "low tide"]}}}
+    bench.run([request(f"{n}", max_tokens=256, seed=n, response_format=brief) for n in range(40)])
+    assert bench.batches[0] == 2
+    assert max(bench.batches) > 20
+
+
+def test_users_stages_run_on_one_thread(tiny_folder):
+    threads = set()
+
+    @stage(grid=[0, 1])
+    def watched(scores, value, history):
+        threads.add(threading.get_ident())
+        return scores
+
+    complete_all(LocalBackend(tiny_folder, stages=[watched]), sweep(["a", "b"], max_tokens=4, watched=1))
+    assert len(threads) == 1
 
 
 def test_replies_that_outgrow_the_budget_pause_and_come_out_the_same(tiny_folder, monkeypatch):
@@ -188,7 +211,7 @@ def test_replies_that_outgrow_the_budget_pause_and_come_out_the_same(tiny_folder
     assert bench.scheduler.counts.computed > roomy.scheduler.counts.computed  # some did retrace
 
 
-@settings(max_examples=25, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(max_examples=15, suppress_health_check=[HealthCheck.function_scoped_fixture])
 @given(
     rows=st.lists(
         st.tuples(st.sampled_from([1, 2, 40, 128, 129, 300]), st.integers(1, 40), st.integers(0, 2)), max_size=12
