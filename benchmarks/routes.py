@@ -12,6 +12,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
+CLOCK = time.process_time if os.environ.get('X_CPU') else time.perf_counter
 LONG_OPENING = 128  # from this many shared tokens, a peer gains by reading them ahead
 
 
@@ -193,9 +194,9 @@ def main():
     with globals()[job.route](job, report) as run:
         run(SimpleNamespace(**vars(job) | other_text))
         print("ready", flush=True)
-        start = time.perf_counter()
+        start = CLOCK()
         lengths = run(job)
-        seconds = time.perf_counter() - start
+        seconds = CLOCK() - start
     # The greedy replies come first, and stand for all their samples.
     greedy = lengths[: len(job.prompts)] if len(lengths) < job.rows else []
     lengths += greedy * (job.samples - 1)

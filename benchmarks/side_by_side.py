@@ -10,6 +10,7 @@ The method:
 """
 
 import argparse
+import itertools
 import json
 import os
 import statistics
@@ -98,10 +99,11 @@ def peer_routes(peers, llama_server, snapshot):
 def job_for(shape, model, llama_server):
     texts = [model.template.render(chat, None, think=True) for chat in shape.chats()]
     prompts = [model.vocabulary.encode(text, add_special_tokens=False) for text in texts]
+    opening = len(list(itertools.takewhile(lambda column: len(set(column)) == 1, zip(*prompts, strict=False))))
     return vars(shape) | {
         "texts": shape.prompts,
         "prompts": prompts,
-        "opening": len(os.path.commonprefix([prompt[:-1] for prompt in prompts])),
+        "opening": min(opening, min(map(len, prompts)) - 1),
         "rows": len(prompts) * len(shape.temperatures) * shape.samples,
         "end": min(model.vocabulary.end_ids),
         "seed": 0,

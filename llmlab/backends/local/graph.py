@@ -52,7 +52,7 @@ class _Builder:
     def graph(self) -> ir.Graph:
         model, op = self.model, self.tape.op
         embedding = "model.embed_tokens"
-        x = op("Gather", [self.weight(f"{embedding}.weight", model.vocabulary, model.hidden), self.input("tokens", 1)])
+        x = op("Cast", [op("Gather", [self.table(f"{embedding}.weight"), self.input("tokens", 1)])], {"to": FLOAT})
         for n in range(model.layers):
             layer = f"model.layers.{n}"
             normed = self.norm(x, f"{layer}.input_layernorm", model.hidden)
@@ -160,6 +160,12 @@ class _Builder:
     def weight(self, name: str, *shape: int) -> ir.Value:
         return self.lazy(name, shape, self.reader(name, *shape))
 
+    def table(self, name: str) -> ir.Value:
+        """The embedding is only looked up, so it can stay as small as it was stored."""
+        shape = self.model.vocabulary, self.model.hidden
+        read = self.reader(name, *shape)
+        return self.lazy(name, shape, read, ir.DataType.from_numpy(read().dtype))
+
     def reader(self, name: str, *shape: int) -> Callable[[], NDArray[Any]]:
         path, found = self.stored.get(name, (Path(), None))
         if found != shape:
@@ -173,11 +179,13 @@ class _Builder:
 
         return read
 
-    def lazy(self, name: str, shape: tuple[int, ...], make: Callable[[], NDArray[Any]]) -> ir.Value:
+    def lazy(
+        self, name: str, shape: tuple[int, ...], make: Callable[[], NDArray[Any]], dtype: ir.DataType = FLOAT
+    ) -> ir.Value:
         def tensor() -> ir.Tensor[Any]:
-            return ir.Tensor(np.ascontiguousarray(make(), dtype=np.float32))
+            return ir.Tensor(np.ascontiguousarray(make(), dtype=dtype.numpy()))
 
-        return self.tape.initializer(ir.LazyTensor(tensor, FLOAT, ir.Shape(shape), name=name))
+        return self.tape.initializer(ir.LazyTensor(tensor, dtype, ir.Shape(shape), name=name))
 
     def constant(self, values: Sequence[float], dtype: ir.DataType = INT64) -> ir.Value:
         name = f"{dtype} {list(values)}"

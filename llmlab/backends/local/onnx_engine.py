@@ -25,7 +25,7 @@ from llmlab.writing import DRAFT_PREFIX, drafting_folder
 GRAPH_VERSION = 2  # raise it with any change to graph.py or the blocks, so that no old graph or row is reused
 MAX_THREADS = 8  # a small model's matrices don't split any finer with profit
 PASS_TOKENS = 256  # this bounds memory and the wait for a cancellation
-PASS_PAIRS = 2**19  # of a token and a key, so that passes are shorter in a long sequence
+PASS_PAIRS = 2**18  # of a token and a key: in a long sequence, passes shrink by up to three quarters
 
 
 class OnnxEngine:
@@ -78,7 +78,7 @@ class OnnxEngine:
         columns[-1] -= from_end
         logits = np.empty((len(new) * last, self.vocabulary), dtype=np.float32)
         # A token comes after all that it attends to, so passes may end anywhere.
-        size, filled = min(PASS_TOKENS, max(PASS_PAIRS // lengths.max(), 1)), 0
+        size, filled = min(PASS_TOKENS, max(PASS_PAIRS // lengths.max(), PASS_TOKENS // 4)), 0
         for part in np.array_split(np.arange(len(tokens)), math.ceil(len(tokens) / size)):
             wanted = np.flatnonzero(from_end[part] <= last)
             self._pass(tokens[part], Queries(slots, *columns[:, part]), wanted, logits[filled : filled + len(wanted)])

@@ -23,10 +23,11 @@ from llmlab.errors import ModelError
 from llmlab.sampling import Scores, log_sum_exp
 
 MAX_ROWS = 256  # a larger batch is no faster
-BUDGET_BYTES = 500_000_000  # for keys and values; a larger model gets its own size, if that much is free
+BUDGET_BYTES = 400_000_000  # for keys and values; a larger model gets 3/4 of its own size, if that much is free
 HEADROOM = 512  # a reply starts only if there is room for this many of its tokens, until shorter replies are seen
 
-T, R = TypeVar("T"), TypeVar("R")
+T = TypeVar("T")
+R = TypeVar("R")
 
 
 @dataclass
@@ -55,7 +56,7 @@ class Scheduler:
     def __init__(self, engine: Engine[Any], budget_bytes: int | None = None) -> None:
         self.counts = TokenCounts()
         self._engine = engine
-        budget_bytes = budget_bytes or min(max(BUDGET_BYTES, engine.weight_bytes), engine.free_bytes // 2)
+        budget_bytes = budget_bytes or min(max(BUDGET_BYTES, engine.weight_bytes * 3 // 4), engine.free_bytes // 2)
         self._budget_tokens = budget_bytes // engine.token_bytes
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="llmlab-model")
         self._helper = ThreadPoolExecutor(1, thread_name_prefix="llmlab-sampler")

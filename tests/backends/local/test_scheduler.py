@@ -8,14 +8,14 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from llmlab import Lab, raw, stage
+from llmlab import Lab, raw
 from llmlab.backends.local import LocalBackend, onnx_engine, pool, scheduler
 from llmlab.backends.local.checkpoint import Checkpoint
 from llmlab.backends.local.loading import load
 from llmlab.backends.local.onnx_engine import OnnxEngine
 from llmlab.backends.local.reader import BodyReader
 from llmlab.protocol import Advance, Progress, ignore
-from llmlab.sampling import order_of
+from llmlab.sampling import order_of, stage
 from llmlab.sweeps import runner
 from tests.tiny_model import complete, complete_all, request, user, weights, write_model
 
@@ -140,6 +140,13 @@ def test_logits_are_the_same_to_the_bit_in_any_company(tmp_path, kv_heads):
 
     alone = np.concatenate([logits([prompt], 1) for prompt in prompts], axis=1)
     np.testing.assert_array_equal(logits(prompts, 7), alone)
+
+
+def test_weights_in_16_bits_are_computed_with_in_32(tmp_path):
+    halves = {name: tensor.astype(np.float16) for name, tensor in weights().items()}
+    widened = {name: tensor.astype(np.float32) for name, tensor in halves.items()}
+    folders = write_model(tmp_path / "16", tensors=halves), write_model(tmp_path / "32", tensors=widened)
+    np.testing.assert_array_equal(*(asyncio.run(LocalBackend(folder).logits([1, 2, 3], 3)) for folder in folders))
 
 
 def test_a_cancelled_reading_stops_and_leaves_no_half_read_prompt(tiny, tiny_folder):
