@@ -10,8 +10,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from llmlab.analysis.metrics import Metric
-    from llmlab.analysis.scoring import Scorer, bounded, matches, valid_json, valid_tool_call
+    from llmlab.analysis.scoring import Scorer, bounded, majority, matches, pass_at, valid_json, valid_tool_call
     from llmlab.chat.chat import Chat
     from llmlab.chat.reply import Reply
     from llmlab.client.budget import Budget
@@ -34,17 +33,28 @@ if TYPE_CHECKING:
     from llmlab.lab import Lab
     from llmlab.protocol import Note, raw
     from llmlab.providers import Profile
+    from llmlab.sampling import softmax, stage
     from llmlab.settings import DEFAULT, OFF, Settings, exact, normalize
+    from llmlab.settings.extra import extra
     from llmlab.sweeps.best import Best
     from llmlab.sweeps.comparison import compare
     from llmlab.sweeps.estimate import Estimate
-    from llmlab.sweeps.judge import judge
+    from llmlab.sweeps.judge import judge, prefer
+    from llmlab.sweeps.meaning import semantic_diversity
+    from llmlab.sweeps.metric import Metric
     from llmlab.sweeps.run import Run
 
 # Each name loads its module on first use, so that `import llmlab` and `llmlab --help` are instant.
 _MODULES = {
-    "analysis.metrics": ("Metric",),
-    "analysis.scoring": ("Scorer", "bounded", "matches", "valid_json", "valid_tool_call"),
+    "analysis.scoring": (
+        "Scorer",
+        "bounded",
+        "majority",
+        "matches",
+        "pass_at",
+        "valid_json",
+        "valid_tool_call",
+    ),
     "chat.chat": ("Chat",),
     "chat.reply": ("Reply",),
     "client.budget": ("Budget",),
@@ -67,11 +77,15 @@ _MODULES = {
     "lab": ("Lab",),
     "protocol": ("Note", "raw"),
     "providers": ("Profile",),
+    "sampling": ("softmax", "stage"),
+    "settings.extra": ("extra",),
     "settings": ("DEFAULT", "OFF", "Settings", "exact", "normalize"),
     "sweeps.best": ("Best",),
     "sweeps.comparison": ("compare",),
     "sweeps.estimate": ("Estimate",),
-    "sweeps.judge": ("judge",),
+    "sweeps.judge": ("judge", "prefer"),
+    "sweeps.meaning": ("semantic_diversity",),
+    "sweeps.metric": ("Metric",),
     "sweeps.run": ("Run",),
 }
 
@@ -79,8 +93,8 @@ __all__ = [
     "DEFAULT", "OFF", "Best", "Budget", "BudgetExceeded", "Chat", "ContextExceeded", "Estimate", "InputError", "Job",
     "Lab", "LabError", "Metric", "ModelError", "Note", "Price", "Profile", "ProviderUnusable", "RateLimited", "Reply",
     "RequestFailed", "Run", "Scorer", "Settings", "StoreError", "SweepRefused", "TransientFailure", "bounded",
-    "compare", "exact", "judge", "matches", "normalize", "prompt_set", "raw", "read_prompts", "valid_json",
-    "valid_tool_call",
+    "compare", "exact", "extra", "judge", "majority", "matches", "normalize", "pass_at", "prefer", "prompt_set",
+    "raw", "read_prompts", "semantic_diversity", "softmax", "stage", "valid_json", "valid_tool_call",
 ]  # fmt: skip
 
 

@@ -6,9 +6,13 @@ import numpy as np
 import pandas as pd
 
 from llmlab.analysis.answerers import SIGNS, meant_models, signs_that_vary
+from llmlab.analysis.breakdowns import UNCHECKED, breakdown_notes
 from llmlab.analysis.conditions import curves_of
 from llmlab.analysis.differences import NEARLY_ALL
 from llmlab.analysis.intervals import combined
+from llmlab.analysis.lookup import metric_named
+from llmlab.analysis.metrics import METRICS
+from llmlab.analysis.preference import preference_notes
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.words import Flags
 from llmlab.protocol import Note
@@ -23,12 +27,26 @@ _TELLING_WORDS = 20  # shorter replies share few words by chance
 
 def notes_on(samples: Samples) -> list[Note]:
     """The run's own notes, then what its rows show."""
-    return [*samples.info.notes, *_gaps(samples), *_replies(samples), *_idle(samples), *_sources(samples)]
+    return [
+        *samples.info.notes,
+        *breakdown_notes(samples),
+        *_gaps(samples),
+        *_replies(samples),
+        *_idle(samples),
+        *_sources(samples),
+    ]
 
 
 def notes_about(samples: Samples, metric: str) -> list[Note]:
     """Those that bear on a verdict about one metric."""
-    return [note for note in notes_on(samples) if note.score == metric or (note.brief and not note.score)]
+    measure = metric_named(metric, samples) if metric in METRICS or metric in samples.info.scorings else None
+    names = {metric, measure.tries.score} if measure and measure.tries else {metric}
+    fooled = measure is not None and measure.fooled
+    return [
+        note
+        for note in notes_on(samples)
+        if (note.score in names if note.score else note.brief or (fooled and note.kind == UNCHECKED))
+    ]
 
 
 def where(samples: Samples, flags: Flags) -> str:
@@ -74,7 +92,8 @@ def _gaps(samples: Samples) -> Iterator[Note]:
                 quote=quote,
             )
     for score in info.scores:
-        if (unscored := samples.answered & np.isnan(samples.numbers(score))).any():
+        unscored = samples.answered & np.isnan(samples.numbers(score))
+        if unscored.any() and not metric_named(score, samples).estimator:
             fact = f"Answered, but with no {score} score: {where(samples, unscored)}. Its means leave them out."
             yield Note("unscored", fact, score=score)
     if info.samples == 1:
@@ -178,6 +197,7 @@ def _sources(samples: Samples) -> Iterator[Note]:
         if scoring.model_labelled:
             fact = f"{score} is model-labelled: a judge model gave it, and can be wrong."
             yield Note("model-labelled", fact, score=score)
+        yield from preference_notes(samples, score) if scoring.pairs_column else ()
 
 
 def _age(frame: pd.DataFrame) -> str:

@@ -1,21 +1,23 @@
 """The result of a sweep or a comparison."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, Literal, Self
 
 import pandas as pd
 
 from llmlab.analysis.differences import differences
+from llmlab.analysis.failures import failures
 from llmlab.analysis.intervals import Over
 from llmlab.analysis.notes import notes_on
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.scoring import apply_scorers
 from llmlab.analysis.summary import summary_by, summary_of
 from llmlab.client.client import Client
+from llmlab.client.connection import connect
 from llmlab.client.jobs import Job
 from llmlab.errors import InputError
 from llmlab.explorer.branches import Branches
@@ -23,10 +25,14 @@ from llmlab.explorer.branching import branches
 from llmlab.explorer.inspection import token_statistics
 from llmlab.files.row_files import load_rows, save_rows
 from llmlab.protocol import Note, RunInfo
+from llmlab.store.store import Store
 from llmlab.sweeps.best import Best, best
 from llmlab.sweeps.display.grid import output_grid
 from llmlab.sweeps.display.overview import overview_html
 from llmlab.sweeps.display.provenance import what_varies
+from llmlab.sweeps.judge import HasClient
+from llmlab.sweeps.measuring import Named, measuring
+from llmlab.sweeps.reading import read
 from llmlab.sweeps.subsets import subset
 from llmlab.views.console import watch
 from llmlab.views.html import Html
@@ -35,10 +41,12 @@ from llmlab.writing import write_text
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+    from llmlab.widgets.rating import Rating
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Run:
-    """Replies to some prompts under some conditions. Its methods return new Runs, and leave this one as it is.
+    """Replies to some prompts under some conditions. Its methods return new Runs, and only `rate` changes this one.
 
     Attributes:
         frame: A plain DataFrame with a row per sample.
@@ -52,6 +60,7 @@ class Run:
     frame: pd.DataFrame
     info: RunInfo
     clients: tuple[Client, ...] = ()  # the models that wrote it, where they are at hand
+    store: Store | bool = True  # where a person's picks are kept: True is the default store, and False is nowhere
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
@@ -100,7 +109,7 @@ class Run:
             raise InputError(f"Can't query {expr!r}: {error}. The columns are: {columns}.") from None
         if frame.empty:
             raise InputError(f"No row has {expr}.")
-        return type(self)(*subset(self.frame, self.info, frame, expr), self.clients)
+        return type(self)(*subset(self.frame, self.info, frame, expr), self.clients, self.store)
 
     def inspect(self) -> Self:
         """A Run with each row's mean `entropy` and `kept` set size, from running its tokens through the model again.
@@ -114,6 +123,33 @@ class Run:
             )
         statistics = watch(Job(partial(token_statistics, self.clients, self.frame, self.info)))
         return replace(self, frame=self.frame.assign(**{name: statistics[name] for name in statistics.columns}))
+
+    def read(self, reader: HasClient | None = None) -> Self:
+        """A Run with `coherence` for replies that came with no logprobs. The embedded model reads them, or `reader`.
+
+        Args:
+            reader: A Lab with another local model.
+
+        Example:
+            run.read().plot("coherence")
+        """
+        if reader is not None and not hasattr(reader, "client"):
+            raise InputError(f"reader can't be {reader!r:.80}: give a Lab with a local model, or leave it out.")
+        client = connect("local") if reader is None else reader.client
+        frame, info = watch(Job(partial(read, client, self.frame, self.info)))
+        return replace(self, frame=frame, info=info)
+
+    def failures(self, score: Named | None = None) -> pd.DataFrame:
+        """A row for each prompt that fails `score`, worst first: the expected answer, what was read, and the replies.
+
+        Args:
+            score: By default the first. Where it is a number, a reply fails by being worse than the run's mean.
+
+        Example:
+            run.failures("right").head()
+        """
+        samples, (name,) = measuring(self.frame, self.info, [score], None)
+        return failures(samples, name)
 
     def branches(self, prompt_id: str | None = None, sample_id: int = 0) -> Branches:
         """Where each condition's text leaves its neighbour's, and the two tokens that competed there.
@@ -129,7 +165,7 @@ class Run:
 
     def summary(
         self,
-        metrics: str | Sequence[str] | None = None,
+        metrics: Named | Sequence[Named] | None = None,
         *,
         by: str | Sequence[str] | None = None,
         over: Over | None = None,
@@ -137,7 +173,7 @@ class Run:
         """A row per condition: each metric with its 95% interval, and n.
 
         Args:
-            metrics: Names of metrics or scores, or "all". By default the scores and the usual metrics.
+            metrics: Metrics or scores, by name or as objects, or "all". By default the scores and the usual metrics.
             by: A column of the prompts, or several, to split the rows by.
             over: Whether an interval is about these prompts ("samples") or about the task: others like them
                 ("prompts"). From 20 prompts up, the default is the task.
@@ -145,11 +181,13 @@ class Run:
         Example:
             run.summary("right", by="topic")
         """
-        samples = Samples(self.frame, self.info, over)
-        return summary_of(samples, metrics) if by is None else summary_by(samples, by, metrics)
+        several = None if isinstance(metrics, str) or not isinstance(metrics, Iterable) else list(metrics)
+        samples, names = measuring(self.frame, self.info, [metrics] if several is None else several, over)
+        wanted = names[0] if several is None else names
+        return summary_of(samples, wanted) if by is None else summary_by(samples, by, wanted)
 
     def differences(
-        self, metric: str, *, baseline: float | str | None = None, over: Over | None = None
+        self, metric: Named, *, baseline: float | str | None = None, over: Over | None = None
     ) -> pd.DataFrame:
         """Paired differences from a baseline, each with an interval and a verdict.
 
@@ -162,9 +200,10 @@ class Run:
         Example:
             run.differences("right", baseline=0)
         """
-        return differences(Samples(self.frame, self.info, over), metric, baseline=baseline)
+        samples, (name,) = measuring(self.frame, self.info, [metric], over)
+        return differences(samples, name, baseline=baseline)
 
-    def best(self, metric: str, *, minimize: bool | None = None, over: Over | None = None) -> Best:
+    def best(self, metric: Named, *, minimize: bool | None = None, over: Over | None = None) -> Best:
         """The winning condition, those that can't be told from it, and what it sent.
 
         Args:
@@ -175,12 +214,14 @@ class Run:
         Example:
             run.best("right").kwargs
         """
-        return best(Samples(self.frame, self.info, over), metric, minimize=minimize)
+        samples, (name,) = measuring(self.frame, self.info, [metric], over)
+        return best(samples, name, minimize=minimize)
 
     def plot(
         self,
-        what: str | None = None,
+        what: Named | None = None,
         *,
+        against: Literal["k"] | None = None,
         ax: "Axes | None" = None,
         title: str | None = None,
         color: Any = None,
@@ -191,6 +232,7 @@ class Run:
 
         Args:
             what: A metric, a score, "finish_reasons" or "tokens". With none, it returns a Figure of several.
+            against: With "k", `pass_at` or `majority` is drawn against the number of tries, with a curve per condition.
             ax: Where to draw. Runs that share one get a colour each and a legend.
             title: In place of the metric's name.
             color: A matplotlib colour, or a list with one for each variant.
@@ -201,12 +243,16 @@ class Run:
             run.plot("diversity", title="My prompt", color="purple")
         """
         from llmlab.sweeps.display.plots import Look, plot_run
+        from llmlab.sweeps.display.tries import plot_tries
 
-        return plot_run(Samples(self.frame, self.info, over), what, Look(ax, title, color, label, shown=True))
+        if against not in (None, "k"):
+            raise InputError(f"against can't be {against!r:.80}: it takes 'k'. For two metrics, use tradeoff().")
+        samples, (name,) = measuring(self.frame, self.info, [what], over)
+        return (plot_tries if against else plot_run)(samples, name, Look(ax, title, color, label, shown=True))
 
     def heatmap(
         self,
-        metric: str,
+        metric: Named,
         *,
         ax: "Axes | None" = None,
         title: str | None = None,
@@ -220,11 +266,13 @@ class Run:
         """
         from llmlab.sweeps.display.plots import Look, plot_heatmap
 
-        return plot_heatmap(Samples(self.frame, self.info, over), metric, Look(ax, title, color, shown=True))
+        samples, (name,) = measuring(self.frame, self.info, [metric], over)
+        return plot_heatmap(samples, name, Look(ax, title, color, shown=True))
 
     def tradeoff(
         self,
-        quality: str,
+        quality: Named,
+        against: Named = "diversity",
         *,
         ax: "Axes | None" = None,
         title: str | None = None,
@@ -232,14 +280,15 @@ class Run:
         label: str | None = None,
         over: Over | None = None,
     ) -> "Axes":
-        """Draw the score `quality` against diversity, with a point per condition. The rest is as in `plot`.
+        """Draw one metric `against` another, with a point per condition. The rest is as in `plot`.
 
         Example:
-            run.tradeoff("right")
+            run.tradeoff("right", "tokens")
         """
         from llmlab.sweeps.display.plots import Look, plot_tradeoff
 
-        return plot_tradeoff(Samples(self.frame, self.info, over), quality, Look(ax, title, color, label, shown=True))
+        samples, (up, across) = measuring(self.frame, self.info, [quality, against], over)
+        return plot_tradeoff(samples, up, Look(ax, title, color, label, shown=True), against=across)
 
     def grid(self, *, prompts: int | str | Sequence[str] = 5, samples: int = 3, characters: int = 600) -> Html:
         """Replies side by side, with a column per condition.
@@ -258,7 +307,7 @@ class Run:
         self,
         path: str | PathLike[str],
         *,
-        metric: str | None = None,
+        metric: Named | None = None,
         minimize: bool | None = None,
         texts: bool = True,
         over: Over | None = None,
@@ -277,7 +326,8 @@ class Run:
         """
         from llmlab.sweeps.display.report import report_page
 
-        page = report_page(Samples(self.frame, self.info, over), metric=metric, minimize=minimize, texts=texts)
+        samples, (name,) = measuring(self.frame, self.info, [metric], over)
+        page = report_page(samples, metric=name, minimize=minimize, texts=texts)
         return write_text(path, page, "write the report")
 
     def save(self, path: str | PathLike[str]) -> Path:
@@ -288,6 +338,27 @@ class Run:
         """
         save_rows(self.frame, self.info, path)
         return Path(path).expanduser()
+
+    def rate(
+        self,
+        question: str = "Which reply is better?",
+        *,
+        name: str = "preference",
+        store: str | PathLike[str] | bool | None = None,
+    ) -> "Rating":
+        """A widget in which you pick the better of two replies, blind. The picks become a score of this very run.
+
+        Args:
+            question: What to pick by.
+            name: The score's name. Each question needs its own.
+            store: The file that keeps the picks, or False to keep none. By default the store that the run came from.
+
+        Example:
+            run.rate("Which is the better story?")  # and after some picks, run.best("preference")
+        """
+        from llmlab.widgets.rating import Rating
+
+        return Rating(self, question, name, store)
 
     def __len__(self) -> int:
         return len(self.frame)

@@ -2,16 +2,20 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from llmlab.analysis.coherence import READER_COLUMN
 from llmlab.analysis.metrics import METRICS
 from llmlab.analysis.scoring.formats import valid_json, valid_tool_call
 from llmlab.analysis.scoring.functions import Function, bounded, is_function
+from llmlab.analysis.scoring.many import check_tries
 from llmlab.analysis.scoring.matching import matches
 from llmlab.analysis.scoring.scorer import Scored, Scorer
 from llmlab.analysis.scoring.source import rule_of
+from llmlab.analysis.tries import recounted
 from llmlab.analysis.words import Flags
 from llmlab.errors import InputError
 from llmlab.files.plain_columns import plain_values
@@ -19,7 +23,7 @@ from llmlab.protocol import COLUMNS, RunInfo, ScoreInfo
 from llmlab.protocol.rows import CAUSED_BY_REPLY
 from llmlab.protocol.thoughts import without_thoughts
 
-_TAKEN = {*COLUMNS, *METRICS, "expected", "n", "failed", "empty", "all", "run", "finish_reasons"}
+_TAKEN = {*COLUMNS, *METRICS, READER_COLUMN, "expected", "n", "failed", "empty", "all", "run", "finish_reasons"}
 
 
 def apply_scorers(frame: pd.DataFrame, info: RunInfo, given: Mapping[str, object]) -> tuple[pd.DataFrame, RunInfo]:
@@ -38,8 +42,10 @@ def apply_scorers(frame: pd.DataFrame, info: RunInfo, given: Mapping[str, object
             low=0 if scored.pass_or_fail else scorer.low,
             high=1 if scored.pass_or_fail else scorer.high,
             answer_column=_answer_column(name) if scorer.reads_answers else None,
+            pairs_column=None if scored.pairs is None else f"{name}_pairs",
             expected_column=scorer.expected_column,
         )
+        scoring = replace(scoring, **scored.about)
         earlier = info.scorings.get(name, ScoreInfo()).columns(name)
         frame = frame.drop(
             columns=[column for column in earlier if column not in scoring.columns(name)], errors="ignore"
@@ -47,6 +53,8 @@ def apply_scorers(frame: pd.DataFrame, info: RunInfo, given: Mapping[str, object
         frame = frame.assign(**_columns(name, scored, frame, answered))
         notes = [*(note for note in info.notes if note.score != name), *scored.notes]
         info = replace(info, scorings=info.scorings | {name: scoring}, notes=notes)
+        check_tries(frame, info)
+        frame = recounted(frame, info)
     return frame, info
 
 
@@ -86,6 +94,10 @@ def _check_names(scorers: Mapping[str, Scorer], frame: pd.DataFrame, info: RunIn
             raise InputError(
                 f"A score can't be called {name!r}: what it reads would replace the column {answers!r}. Choose another."
             )
+        if scorer.makes_pairs and (pairs := f"{name}_pairs") in {*frame, *scorers} - {*own}:
+            raise InputError(
+                f"A score can't be called {name!r}: it would replace the column {pairs!r}. Choose another."
+            )
         # In a summary, a score called `right_low` would replace the lower end of the interval of `right`.
         for end in ("_low", "_high", "_n"):
             if clash := {name + end, name.removesuffix(end)} & numeric - {name}:
@@ -123,7 +135,10 @@ def _verdicts(frame: pd.DataFrame, info: RunInfo) -> dict[str, "pd.Series[bool]"
     return {name: frame[name].astype(bool).astype(object).where(frame[name].notna()) for name in names}
 
 
-def _columns(name: str, scored: Scored, frame: pd.DataFrame, answered: Flags) -> dict[str, "pd.Series[float]"]:
+def _columns(name: str, scored: Scored, frame: pd.DataFrame, answered: Flags) -> dict[str, "pd.Series[Any]"]:
+    if scored.pairs is not None:
+        pairs = pd.Series(np.array(scored.pairs, object), frame.index, "string")
+        return {name: pd.Series(scored.scores, frame.index, float), f"{name}_pairs": pairs}
     scores, answers = np.full(len(frame), np.nan), np.full(len(frame), None)
     scores[answered] = np.array(scored.scores, float)
     answers[answered] = scored.answers
