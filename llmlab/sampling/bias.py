@@ -46,7 +46,7 @@ def _bias(bias: object) -> float:
 @declared(
     Listing(
         name="logit_bias",
-        help="Added to the logits of chosen tokens, by id or by text, whose every token gets it. False bans.",
+        help="Makes tokens, named by text or id, more (+) or less (-) likely. false bans one.",
         example='{" the": -5, "Sure": false}',
         read=_pairs,
     ),

@@ -15,7 +15,7 @@ _BANDS_PER_NAT = 64
 @declared(
     Parameter(
         name="temperature",
-        help="Divides the logits: lower favours likely tokens, higher evens them out. 0 is greedy.",
+        help="Lower favours the likely tokens, higher evens them out. 0 is greedy.",
         initial=0.2,
         default=0.15,
         neutral=1,
@@ -40,7 +40,7 @@ def temperature(scores: Scores, degrees: float, history: History) -> Scores:
 @declared(
     Parameter(
         name="top_p",
-        help="Keeps the fewest likeliest tokens whose probabilities add up to this.",
+        help="Keeps the likeliest tokens until their probabilities add up to this.",
         initial=-1,
         default=0.9,
         neutral=1,
@@ -169,7 +169,7 @@ def top_n_sigma(scores: Scores, deviations: float, history: History) -> Scores:
 @declared(
     Parameter(
         name="xtc_probability",
-        help="XTC: the chance, at each token, that the top choices are cut, all but the least likely of them.",
+        help="The chance, at each token, that all top choices but the weakest are cut.",
         default=0,
         neutral=0,
         minimum=0,

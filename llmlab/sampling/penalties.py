@@ -18,7 +18,7 @@ _LARGEST_PENALTY = 1e30  # it must stay a number in float32, so that the least b
 @declared(
     Parameter(
         name="frequency_penalty",
-        help="Subtracted from a token's logit for each time the reply has used it.",
+        help="Makes a token less likely for each time the reply has used it.",
         initial=-1,
         default=0.3,
         neutral=0,
@@ -39,7 +39,7 @@ def frequency_penalty(scores: Scores, penalty: float, history: History) -> Score
 @declared(
     Parameter(
         name="presence_penalty",
-        help="Subtracted once from the logit of each token that the reply has used.",
+        help="Makes a token less likely once the reply has used it at all.",
         default=0.0,
         neutral=0,
         slider=(-2, 2, 0.05),
@@ -59,7 +59,7 @@ def presence_penalty(scores: Scores, penalty: float, history: History) -> Scores
 @declared(
     Parameter(
         name="repetition_penalty",
-        help="Scales down the logit of each token already in the prompt or the reply.",
+        help="Above 1, makes the tokens of the prompt and the reply less likely.",
         default=1.2,
         neutral=1,
         minimum=0,
@@ -117,7 +117,7 @@ def _breakers(given: Any) -> list[str]:
 @declared(
     Parameter(
         name="dry_multiplier",
-        help="DRY: subtracted from the logit of a token that would extend a repeated passage.",
+        help="Makes a token less likely if it would extend a repeated passage.",
         default=0,
         neutral=0,
         minimum=0,

@@ -63,11 +63,7 @@ def attention_inputs(queries: Queries, model: Architecture) -> dict[str, NDArray
         row = (tile[:, None] * model.kv_heads + kv_head) * height + place[:, None]
         results[token, :, block] = laid + row * group + member
         laid += tiles * height * model.heads
-    inputs["results"] = results[:, :, None]
-    # A block that a token lacks has no weight, so any numbers will do for its values.
-    inputs["values"] = np.where(results < 0, results[:, :, :1], results)[:, :, :blocks].copy()
-    inputs["blocks"] = np.array([blocks])
-    return inputs
+    return inputs | {"padded_results": results, "results": results[:, :, :blocks].copy(), "blocks": np.array([blocks])}
 
 
 def _blocks(queries: Queries) -> tuple[Integers, Integers, Integers, NDArray[np.bool_]]:

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from llmlab.backends.local.hub import fetch_files
-from llmlab.backends.local.onnx_engine import _open
-from llmlab.backends.local.vocabulary import _compile
+from llmlab.backends.local.onnx_engine import open_session
+from llmlab.backends.local.vocabulary import compile_tokenizer
 from llmlab.protocol import Emit
 
 MODEL = "Xenova/all-MiniLM-L6-v2"
@@ -20,9 +20,9 @@ class Embedder:
     def __init__(self, emit: Emit) -> None:
         vocabulary, graph = fetch_files(MODEL, ["tokenizer.json", "onnx/model.onnx"], emit)
         definition = json.loads(vocabulary.read_bytes())
-        self._tokenizer = _compile(definition | {"truncation": None, "padding": None})
+        self._tokenizer = compile_tokenizer(definition | {"truncation": None, "padding": None})
         self._start, self._end = (definition["model"]["vocab"][mark] for mark in ("[CLS]", "[SEP]"))
-        self._session = _open(graph)
+        self._session = open_session(graph)
 
     def __call__(self, texts: Sequence[str]) -> NDArray[np.float32]:
         """A unit vector for each text: the mean over all its tokens, with a long text read in equal passages."""

@@ -36,7 +36,7 @@ class OnnxEngine:
         self.context, self.vocabulary = model.context, model.vocabulary
         self.weight_bytes, self.token_bytes = model.weight_bytes, model.token_bytes
         self.version = f"onnxruntime {_runtime().__version__}, graph {GRAPH_VERSION}"
-        self._session = _open(cached_graph(checkpoint, emit))
+        self._session = open_session(cached_graph(checkpoint, emit))
         self.free_bytes: int = psutil.virtual_memory().available
         self._pool = Pool(model)
         self._latest: Held | None = None  # kept, since the next prompt often opens the same way
@@ -143,7 +143,7 @@ def _runtime() -> Any:
     return onnxruntime
 
 
-def _open(graph: Path) -> Any:
+def open_session(graph: Path) -> Any:
     runtime = _runtime()
     options = runtime.SessionOptions()
     options.log_severity_level = 4  # errors arrive as exceptions
@@ -151,7 +151,7 @@ def _open(graph: Path) -> Any:
     # Naming a count also keeps the threads from being pinned to cores that others may be using.
     options.intra_op_num_threads = _threads()
     # A thread that spins for long while it waits takes the core from the one that it waits for.
-    options.add_session_config_entry("session.intra_op.spin_duration_us", "100")
+    options.add_session_config_entry("session.intra_op.spin_duration_us", os.environ.get("X_SPIN", "100"))
     options.add_session_config_entry("session.force_spinning_stop", "1")
     try:
         return runtime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

@@ -28,7 +28,7 @@ class Vocabulary:
         named = [token["id"] for token in added if token["content"] == end_token]
         self.end_ids = frozenset(token for token in (*end_ids, *named) if 0 <= token < size)
         try:
-            self._tokenizer = _compile(self._definition)
+            self._tokenizer = compile_tokenizer(self._definition)
             count = max(size, len(definition["model"]["vocab"]), *(token["id"] + 1 for token in added))
             self.guide = LLTokenizer(json.dumps(self._definition), count, sorted(self.end_ids) or None)
         except Exception as error:  # tokenizers raises the base class
@@ -72,10 +72,10 @@ class Vocabulary:
             token | {"normalized": False} if token["special"] else token for token in self._definition["added_tokens"]
         ]
         changes = {"normalizer": {"type": "Sequence", "normalizers": steps}, "added_tokens": added}
-        return _compile(self._definition | changes)
+        return compile_tokenizer(self._definition | changes)
 
 
-def _compile(definition: dict[str, Any]) -> Any:
+def compile_tokenizer(definition: dict[str, Any]) -> Any:
     tokenizer = tokenizers.Tokenizer.from_str(json.dumps(definition))
     # From tokenizers 1.0 on, only a compiled tokenizer encodes.
     return tokenizer.compile() if hasattr(tokenizer, "compile") else tokenizer
