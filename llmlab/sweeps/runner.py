@@ -134,7 +134,8 @@ class Runner:
         try:
             # By the clock and not by the row: a local batch finishes all at once, and silence looks like a hang.
             while working and is_worth_waiting():
-                emit(Progress(len(self.records), self.plan.size))
+                underway, tokens = sum(lane.underway for lane in lanes), sum(lane.tokens for lane in lanes)
+                emit(Progress(len(self.records), self.plan.size, underway=underway, tokens=tokens))
                 _, working = await asyncio.wait(working, timeout=PROGRESS_SECONDS)
             if working and flight.awaited:
                 await asyncio.wait(working, timeout=GRACE_SECONDS)
