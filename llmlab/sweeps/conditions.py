@@ -76,8 +76,7 @@ class Condition:
         given = self.given(name)
         return given if type(given) in (int, float) else None
 
-    def at(self, name: Any, value: object) -> "Condition":
-        name = getattr(name, "name", name)
+    def at(self, name: str, value: object) -> "Condition":
         if isinstance(name, Extra):
             if self.given(name) is not None and value is None:
                 raise InputError(f"{name} can't be left out, since extra_body sends it. Take it out of there.")
