@@ -13,6 +13,10 @@ LabError
     └── ProviderUnusable    every further request would fail too, so a sweep stops
 """
 
+import sys
+import traceback
+from itertools import dropwhile
+
 
 class LabError(Exception):
     """The base of llmlab's errors.
@@ -23,6 +27,11 @@ class LabError(Exception):
         except LabError as error:
             print(error)
     """
+
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows: the sentence, after any code of the user's that llmlab called and that failed."""
+        lines = [line.rstrip("\n") for line in _frames_called_by_llmlab(self).format()]
+        return [*lines, f"{type(self).__name__}: {self}"]
 
 
 class InputError(LabError, ValueError):
@@ -127,3 +136,13 @@ class ProviderUnusable(RequestFailed):
     Example:
         Lab("groq/llama-3.3-70b-versatile", api_key="wrong").ask("Hi")
     """
+
+
+def _frames_called_by_llmlab(error: BaseException) -> traceback.StackSummary:
+    frames = []
+    for raised in filter(None, (error, error.__cause__)):
+        for frame, line in traceback.walk_tb(raised.__traceback__):
+            frames.append((frame.f_globals.get("__name__", "").partition(".")[0], frame, line))
+    within = dropwhile(lambda entry: entry[0] != "llmlab", frames)
+    plumbing = {"llmlab", *sys.stdlib_module_names}
+    return traceback.StackSummary.extract((frame, line) for package, frame, line in within if package not in plumbing)

@@ -1,6 +1,7 @@
 """A real JupyterLab on loopback, driven through headless Chromium. One server and one browser serve all tests.
 
-Ask for the `notebook` fixture, and mark the test slow.
+Ask for the `notebook` fixture, and mark the test slow. Where JupyterLab is not installed, as beside Colab's pins, the
+same tests run in Notebook 6.
 """
 
 import ast
@@ -8,15 +9,19 @@ import json
 import os
 import secrets
 import shutil
+import socket
 import subprocess
 import sys
 import time
 import uuid
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import nbformat
 import pytest
+
+from tests.legibility import illegible
 
 CHROMIUM_NAMES = ["chromium", "chromium-browser", "google-chrome", "chrome"]
 CHROMIUM_FLAGS = [
@@ -27,12 +32,23 @@ CHROMIUM_FLAGS = [
     "--disable-component-update",
     "--disable-sync",
 ]
+LAB_OPTIONS = [
+    "--expose-app-in-browser",
+    "--ServerApp.jpserver_extensions=jupyter_lsp=False",
+    "--LabApp.news_url=",
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    "--LabApp.extension_manager=readonly",
+]
 USER_SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
     "apputils-extension/themes": {"adaptive-theme": True},
     "notebook-extension/tracker": {"windowingMode": "none"},
 }
 TIMEOUT_S = 90
+IS_LAB = find_spec("jupyterlab") is not None
+HANDLE = ".noUi-handle, .ui-slider-handle"  # of a slider, in ipywidgets 8 and 7
+TYPESET = "mjx-container, .MathJax"
+lab_only = pytest.mark.skipif(not IS_LAB, reason="needs JupyterLab")
 
 
 @dataclass
@@ -45,11 +61,36 @@ class Server:
 class Notebook:
     """An open notebook with a kernel of its own. `page` is Playwright's."""
 
+    KERNEL = "window.jupyterapp.shell.currentWidget.sessionContext.session.kernel"
+
     def __init__(self, page, folder):
         self.page, self.folder = page, folder
 
-    def run(self, code):
+    def open(self, server):
+        name = self.folder.name
+        self.page.goto(f"{server.url}/lab/workspaces/{name}/tree/{name}/test.ipynb?token={server.token}")
+        self.page.wait_for_function(f"{self.KERNEL.replace('.', '?.')}?.status == 'idle'", polling=200)
+        self.page.evaluate("window.jupyterapp.restored.then(() => window.jupyterapp.shell.collapseLeft())")
+        self.page.wait_for_selector("#jupyterlab-splash", state="detached")
+
+    def close(self):
+        self.page.evaluate("window.jupyterapp.serviceManager.sessions.shutdownAll()")
+        self.page.close()
+
+    def run(self, code, *, fails=False):
         """Run `code` in a new last cell, wait for it to end, and return a locator of its output."""
+        output, errors = self._run(code)
+        assert bool(errors) == fails, errors
+        return output
+
+    def start(self, code):
+        """Run `code` without waiting for it."""
+        self.page.evaluate(f"code => void {self.KERNEL}.requestExecute({{code}})", code)
+
+    def interrupt(self):
+        self.page.evaluate(f"{self.KERNEL}.interrupt()")
+
+    def _run(self, code):
         index, errors = self.page.evaluate(
             """async code => {
                 const app = window.jupyterapp, notebook = app.shell.currentWidget.content;
@@ -62,21 +103,20 @@ class Notebook:
             }""",
             code,
         )
-        assert not errors, errors[0]
-        return self.page.locator(".jp-Notebook .jp-Cell").nth(index).locator(".jp-OutputArea")
+        return self.page.locator(".jp-Notebook .jp-Cell").nth(index).locator(".jp-OutputArea"), errors
 
     def evaluate(self, expression):
         """The value of a Python expression in the kernel. Its repr must be a literal."""
-        result = self.page.evaluate(
-            """async expression => {
-                const kernel = window.jupyterapp.shell.currentWidget.sessionContext.session.kernel;
-                const request = {code: "", silent: true, user_expressions: {value: `repr(${expression})`}};
-                return (await kernel.requestExecute(request).done).content.user_expressions.value;
-            }""",
-            expression,
-        )
+        result = self._user_expression(f"repr({expression})")
         assert result["status"] == "ok", result
         return ast.literal_eval(ast.literal_eval(result["data"]["text/plain"]))
+
+    def _user_expression(self, value):
+        request = {"code": "", "silent": True, "user_expressions": {"value": value}}
+        reply = self.page.evaluate(
+            f"async request => (await {self.KERNEL}.requestExecute(request).done).content", request
+        )
+        return reply["user_expressions"]["value"]
 
     def wait_until(self, expression):
         deadline = time.monotonic() + TIMEOUT_S
@@ -87,16 +127,67 @@ class Notebook:
     def drag(self, parameter, fraction, within=None):
         """Drag a parameter's slider with the mouse to this fraction of its track."""
         control = (within or self.page).locator(f".llmlab-setting-{parameter}:visible")
-        control.locator(".noUi-handle").hover()
-        track = control.locator(".noUi-base").bounding_box()
+        control.locator(HANDLE).hover()
+        track = control.locator(".noUi-base, .ui-slider").bounding_box()
         self.page.mouse.down()
         self.page.mouse.move(track["x"] + fraction * track["width"], track["y"], steps=8)
         self.page.mouse.up()
+
+    def assert_legible(self, element):
+        """In this locator, light and dark, no text is under 12 px or a contrast of 4.5:1."""
+        faults = []
+        for dark in (True, False):
+            self.set_dark(dark)
+            faults += [f"{'dark' if dark else 'light'}: {fault}" for fault in illegible(element)]
+        assert not faults, "\n".join(faults)
 
     def set_dark(self, dark):
         self.page.emulate_media(color_scheme="dark" if dark else "light")
         self.page.wait_for_selector(f"body[data-jp-theme-light={str(not dark).lower()}]", state="attached")
         self.page.wait_for_selector("#jupyterlab-splash", state="detached")
+
+
+class ClassicNotebook(Notebook):
+    KERNEL = "Jupyter.notebook.kernel"
+
+    def open(self, server):
+        self.page.goto(f"{server.url}/notebooks/{self.folder.name}/test.ipynb?token={server.token}")
+        self.page.wait_for_function("window.Jupyter?.notebook?.kernel?.widget_manager !== undefined", polling=200)
+        self.page.wait_for_selector(".kernel_idle_icon")
+
+    def close(self):
+        self.page.evaluate("new Promise(done => Jupyter.notebook.session.delete(done, done))")
+        self.page.close()
+
+    def start(self, code):
+        self.page.evaluate(f"code => void {self.KERNEL}.execute(code, {{}}, {{silent: false}})", code)
+
+    def set_dark(self, dark):
+        """Notebook 6 has one theme."""
+
+    def _run(self, code):
+        index, errors = self.page.evaluate(
+            """code => new Promise(done => {
+                const cell = Jupyter.notebook.insert_cell_at_bottom("code"), index = Jupyter.notebook.ncells() - 1;
+                const errors = () => cell.output_area.toJSON().filter(o => o.output_type == "error");
+                cell.set_text(code);
+                cell.events.one("finished_iopub.Kernel", function ended(_, {msg_id}) {
+                    if (msg_id == cell.last_msg_id) done([index, errors().map(o => o.traceback.join("\\n"))]);
+                    else cell.events.one("finished_iopub.Kernel", ended);
+                });
+                cell.execute(false);
+            })""",
+            code,
+        )
+        return self.page.locator("#notebook .cell").nth(index).locator(".output"), errors
+
+    def _user_expression(self, value):
+        return self.page.evaluate(
+            """value => new Promise(done => Jupyter.notebook.kernel.execute(
+                "", {shell: {reply: ({content}) => done(content.user_expressions.value)}}, {user_expressions: {value}}
+            ))""",
+            value,
+        )
 
 
 @pytest.fixture(scope="session")
@@ -132,26 +223,17 @@ def jupyter_server(chromium, tmp_path_factory):
         "LLMLAB_STORE": str(home / "store.db"),
         "PYTHONPATH": str(Path(__file__).parent.parent),
     }
-    options = [
-        "--no-browser",
-        "--allow-root",
-        "--expose-app-in-browser",
-        "--ServerApp.ip=127.0.0.1",
-        "--ServerApp.port=0",
-        f"--ServerApp.root_dir={folder}",
-        "--ServerApp.jpserver_extensions=jupyter_lsp=False",
-        "--LabApp.news_url=",
-        "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
-        "--LabApp.extension_manager=readonly",
-    ]
+    server = "ServerApp" if IS_LAB else "NotebookApp"
+    options = ["--no-browser", "--allow-root", f"--{server}.ip=127.0.0.1", f"--{server}.port={_free_port()}"]
+    options += LAB_OPTIONS if IS_LAB else []
     log = home / "log.txt"
     with log.open("wb") as output:
-        command = [sys.executable, "-m", "jupyterlab", *options]
-        process = subprocess.Popen(command, env=environment, stdout=output, stderr=output)
+        command = [sys.executable, "-m", "jupyterlab" if IS_LAB else "notebook", *options]
+        process = subprocess.Popen(command, cwd=folder, env=environment, stdout=output, stderr=output)
     try:
         deadline = time.monotonic() + TIMEOUT_S
         # The server writes this file, with its port, a moment after it logs that it is running.
-        while not (written := b"".join(path.read_bytes() for path in home.glob("runtime/jpserver-*.json"))):
+        while not (written := b"".join(path.read_bytes() for path in home.glob("runtime/*server-*.json"))):
             assert process.poll() is None and time.monotonic() < deadline, log.read_bytes()
             time.sleep(0.2)
         about = json.loads(written)
@@ -159,6 +241,11 @@ def jupyter_server(chromium, tmp_path_factory):
     finally:
         process.terminate()
         process.wait()
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as placeholder:
+        return placeholder.getsockname()[1]
 
 
 @pytest.fixture
@@ -173,12 +260,7 @@ def notebook(chromium, jupyter_server):
     page = chromium.new_page(viewport={"width": 1320, "height": 1500})
     page.set_default_timeout(TIMEOUT_S * 1000)
     expect.set_options(timeout=TIMEOUT_S * 1000 / 2)
-    page.goto(f"{jupyter_server.url}/lab/workspaces/{name}/tree/{name}/test.ipynb?token={jupyter_server.token}")
-    page.wait_for_function(
-        "window.jupyterapp?.shell.currentWidget?.sessionContext?.session?.kernel?.status == 'idle'", polling=200
-    )
-    page.evaluate("window.jupyterapp.restored.then(() => window.jupyterapp.shell.collapseLeft())")
-    page.wait_for_selector("#jupyterlab-splash", state="detached")
-    yield Notebook(page, folder)
-    page.evaluate("window.jupyterapp.serviceManager.sessions.shutdownAll()")
-    page.close()
+    opened = (Notebook if IS_LAB else ClassicNotebook)(page, folder)
+    opened.open(jupyter_server)
+    yield opened
+    opened.close()

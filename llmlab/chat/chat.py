@@ -1,12 +1,12 @@
 """A conversation. The model remembers nothing, so each turn sends the whole history."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from llmlab.chat.conversation import Rules, take_turn, tool_message
-from llmlab.chat.history import Turn, turns_of, usage_frame, waiting_calls
+from llmlab.chat.history import Turn, addressee, turns_of, usage_frame, waiting_calls
 from llmlab.chat.reply import Reply
 from llmlab.chat.transcript import transcript_html
 from llmlab.client.client import Client
@@ -36,10 +36,13 @@ KEYWORDS: dict[str, Any] = {
     "max_rounds": 8,
     "trim": False,
 }
+_ATTRIBUTES = ("client", "settings", "system", "tools", "turns", "failed_turn")
 
 
 class Chat:
     """A conversation, as `lab.chat` starts it. Its keywords, but for the first two, may also be given to one turn.
+
+    Each but `messages` is also an attribute that can be set between turns: `chat.tool_choice = "required"`.
 
     Args:
         system: The system prompt.
@@ -65,6 +68,7 @@ class Chat:
         messages: Sequence[Message] = (),
         **keywords: Any,
     ) -> None:
+        self._observers: list[Callable[[], None]] = []
         self.client = client
         self.settings = settings
         self.system = system
@@ -78,6 +82,30 @@ class Chat:
             if system is not None:
                 raise InputError("These messages begin with a system prompt, and system= gives another. Keep one.")
             self.system = self.turns.pop(0).messages[0]["content"]
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in (*KEYWORDS, *setting_names()):
+            raise AttributeError(f"A Chat has no attribute {name!r}.")
+        return self._keywords[name] if name in self._keywords else getattr(self.settings, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in (*KEYWORDS, *setting_names()):
+            self._keywords[name] = value
+        elif name.startswith("_"):
+            return super().__setattr__(name, value)
+        else:
+            require_known({name: value}, [*_ATTRIBUTES, *KEYWORDS, *setting_names()], "On a chat you can't set")
+            super().__setattr__(name, value)
+        for callback in list(self._observers):
+            callback()
+
+    def observe(self, callback: Callable[[], None]) -> None:
+        """Call `callback()` after each change, on the thread that made it: `chat.observe(redraw)`."""
+        self._observers.append(callback)
+
+    def unobserve(self, callback: Callable[[], None]) -> None:
+        """Stop calling a `callback` that `observe` was given: `chat.unobserve(redraw)`."""
+        self._observers.remove(callback)
 
     @property
     def messages(self) -> list[Message]:
@@ -117,7 +145,14 @@ class Chat:
     def add(self, role: str, text: str) -> None:
         """Write `text` into the history under a `role`, sending nothing: `chat.add("assistant", "Arr, matey!")`."""
         self._refuse_while_busy()
-        self.turns.append(Turn([self._written(role, text)]))
+        self._set_turns([*self.turns, Turn([self._written(role, text)])])
+
+    def keep(self) -> None:
+        """Put the `failed_turn` in the history, with as much of its reply as had come: `chat.keep()`."""
+        self._refuse_while_busy()
+        if not (self.failed_turn and self.failed_turn.text):
+            raise InputError("There is no unfinished reply to keep.")
+        self._set_turns([*self.turns, self.failed_turn])
 
     def asking(self, text: str) -> list[Message]:
         """The history and `text` as its next question, as a prompt. The chat is unchanged.
@@ -132,12 +167,14 @@ class Chat:
         self._refuse_while_busy()
         if not self.turns:
             raise InputError("There is no turn to undo.")
-        return self.turns.pop()
+        *earlier, last = self.turns
+        self._set_turns(earlier)
+        return last
 
     def clear(self) -> None:
         """Forget every turn: `chat.clear()`. The system prompt and the tools stay."""
         self._refuse_while_busy()
-        self.turns, self.failed_turn = [], None
+        self._set_turns([])
 
     def fork(self, **keywords: Any) -> "Chat":
         """A chat that goes its own way from here, with any keywords replaced: `chat.fork(temperature=1)`."""
@@ -151,7 +188,11 @@ class Chat:
         return f"<Chat with {self.client.name}: {len(self.messages)} messages>"
 
     def _repr_html_(self) -> str:
-        return transcript_html(self.client.name, self.system, self.turns, self.failed_turn)
+        return transcript_html(self)
+
+    def _set_turns(self, turns: list[Turn]) -> None:
+        vars(self)["failed_turn"] = None  # unannounced, so that no observer sees half of the change
+        self.turns = turns
 
     def _written(self, role: str, text: str) -> Message:
         if calls := self.waiting:
@@ -180,7 +221,7 @@ class Chat:
     def _start(self, messages: list[Message], keywords: dict[str, Any]) -> Job[Reply]:
         self._refuse_while_busy()
         settings, rules = self._read(keywords)
-        history, turn, client = self.messages, Turn(messages), self.client
+        history, turn, client = self.messages, Turn(messages, asked=addressee(self.client)), self.client
 
         async def work(emit: Emit) -> Reply:
             try:
@@ -191,8 +232,7 @@ class Chat:
                 turn.notes.append(str(error) or "Interrupted.")
                 self.failed_turn = turn
                 raise
-            self.turns.append(turn)
-            self.failed_turn = None
+            self._set_turns([*self.turns, turn])
             return Reply(exchange, ready)
 
         self._job = start(f"a turn of a chat with {client.name}", self, work)

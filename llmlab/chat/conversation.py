@@ -13,7 +13,7 @@ from llmlab.client.client import Client
 from llmlab.client.context import trimmed
 from llmlab.client.records import Exchange
 from llmlab.errors import RequestFailed
-from llmlab.protocol import Completion, Emit, Event, Message, Notice, Options, ToolCall
+from llmlab.protocol import Completion, Delta, Emit, Event, Message, Notice, Options, ToolCall
 from llmlab.settings import Settings
 from llmlab.tools.schemas import parse_json
 from llmlab.tools.tools import Tool, arguments_of, forces_a_call
@@ -34,8 +34,11 @@ async def take_turn(
     client: Client, history: Sequence[Message], turn: Turn, settings: Settings, rules: Rules, emit: Emit
 ) -> Exchange:
     """Fill `turn` in as it goes, so that a failure can be inspected too. Gives the last round's exchange."""
+    arrived: list[str] = []
 
     def noting(event: Event) -> None:
+        if isinstance(event, Delta):
+            arrived.append(event.text)
         if isinstance(event, Notice):
             if event.text in turn.notes:
                 return
@@ -51,7 +54,16 @@ async def take_turn(
         messages = [*history, *turn.messages]
         if rules.trim:
             messages = await trimmed(client, messages, settings, options, noting)
-        parts = await answer_in_parts(client, messages, settings, options, noting, auto_continue=rules.auto_continue)
+        arrived.clear()
+        try:
+            parts = await answer_in_parts(
+                client, messages, settings, options, noting, auto_continue=rules.auto_continue
+            )
+        except BaseException:
+            if text := "".join(arrived):
+                turn.messages.append({"role": "assistant", "content": text})
+                turn.broken_off = True
+            raise
         turn.exchanges += parts
         rounds += 1
         exchange = joined(parts)

@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING
 
 from llmlab.chat.turn import total_usage
+from llmlab.client.client import Client
 from llmlab.client.prices import total
 from llmlab.client.records import Exchange
 from llmlab.errors import InputError
@@ -32,9 +33,21 @@ class Turn:
     exchanges: list[Exchange] = field(default_factory=list)  # every request and its reply, in order
     results: list[ToolResult] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    asked: str | None = None  # the model that it went to, with the server's address
+    broken_off: bool = False  # its last message is as much of a reply as had come
+
+    @property
+    def text(self) -> str:
+        """The reply that it ends with, whole or not, and otherwise nothing."""
+        last = self.messages[-1]
+        return (last.get("content") or "") if last["role"] == "assistant" and not last.get("tool_calls") else ""
 
     def __repr__(self) -> str:
         return f"<Turn: {', '.join(message['role'] for message in self.messages)}; requests: {len(self.exchanges)}>"
+
+
+def addressee(client: Client) -> str:
+    return f"{client.name} at {client.target.url}" if client.target.url else client.name
 
 
 def turns_of(messages: Sequence[Message]) -> list[Turn]:

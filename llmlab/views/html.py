@@ -8,6 +8,11 @@ from typing import Any
 from jinja2 import Environment, FileSystemLoader, PrefixLoader, StrictUndefined
 
 _WHITESPACE_MARKS = str.maketrans({" ": "␣", "\n": "↵", "\r": "␍", "\t": "⇥"})
+# Mixed from the text's own colour, so that they keep their contrast in any notebook and any theme.
+_STYLES = {
+    "MUTED": "color: color-mix(in srgb, currentColor 78%, transparent)",
+    "WARNING": "color: color-mix(in srgb, #e65100 60%, currentColor)",
+}
 
 
 @dataclass(frozen=True, repr=False)
@@ -47,4 +52,5 @@ def templates() -> Environment:
         auto_reload=False,
     )
     environment.filters["visible"] = visible
+    environment.globals.update(_STYLES)
     return environment

@@ -12,6 +12,7 @@ from llmlab.protocol import raw
 from llmlab.views.html import render
 from llmlab.widgets.activity import Activity
 from llmlab.widgets.parts import button, checkbox, field, fold, group, on_change, row, set_visible, styled
+from llmlab.widgets.wording import in_widget_terms
 
 if TYPE_CHECKING:
     from llmlab.chat.reply import Reply
@@ -65,6 +66,12 @@ class AskTab:
         ]
         self.below = [group("What will be sent", self.request, self._trace_fold)]
         on_change(self.refresh, *boxes.controls)
+        on_change(self.activity.messages.clear, *boxes.controls)
+
+    @property
+    def text(self) -> str:
+        """The reply's text, or as much as had come before Stop or an error."""
+        return self.reply.text if self.reply else self._partial[0]
 
     def refresh(self) -> None:
         """Follow a change of the prompt, the settings or the model. It sends nothing."""
@@ -72,7 +79,7 @@ class AskTab:
             self._require_model()
             request = self._lab.preview(self.boxes.prompt(), stream=True, **self.boxes.keywords())
         except LabError as error:
-            self.request.value = render("widgets/hint", text=f"Nothing yet. {error}")
+            self.request.value = render("widgets/hint", text=f"Nothing yet. {in_widget_terms(str(error))}")
             set_visible(self._trace_fold, False)
             return
         fields = {name: json.dumps(value, ensure_ascii=False) for name, value in request.body.items()}

@@ -1,35 +1,39 @@
 """A slider, a number and a state for each parameter. The settings are the truth; the controls only show them."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, get_args
 
 import ipywidgets as w
 
 from llmlab.errors import InputError
+from llmlab.protocol import TraceStep
+from llmlab.providers import Target, build_request, drop_reason
 from llmlab.sampling.parameter import Listing
-from llmlab.settings import DEFAULT, OFF, PARAMETERS, Exact, Parameter, Settings, State, state_of, stored_as_written
+from llmlab.settings import DEFAULT, OFF, PARAMETERS, Parameter, Settings, State, normalize, state_of, stored_as_written
 from llmlab.settings.catalogue import LISTINGS, is_folded, parameters, stage_of
-from llmlab.settings.stored import resolve
 from llmlab.views.html import render
 from llmlab.widgets.limits import PlainControl
-from llmlab.widgets.parts import Bound, set_visible, style, styled
+from llmlab.widgets.parts import Bound, explained, set_visible, style, styled
+from llmlab.widgets.wording import in_widget_terms
 
 
 class ParameterControl(Bound):
-    """One parameter's row: `slider`, `number` (for typing) and `state`."""
+    """One parameter's row: `slider`, `number` (for typing) and `state`. It shows the number that will be sent."""
 
     def __init__(self, settings: Settings, parameter: Parameter) -> None:
         self.parameter = parameter
-        self._dropped: str | None = None
+        self._target: Target | None = None
         self._last_custom: float | None = None
+        stage = stage_of(parameter.name)
+        self._switch = stage.name if stage else parameter.name  # a knob is sent only while its stage is on
         low, high, step = parameter.slider
         stops = [parameter.kind(round(low + i * step, 10)) for i in range(round((high - low) / step) + 1)]
         # A browser rounds a FloatSlider to its step and writes that back. This kind only ever sends a position.
         self.slider = w.SelectionSlider(options=stops, readout=False)
-        self.number = styled(w.Text(continuous_update=False, tooltip=parameter.allowed), "number")
-        self.state = styled(w.Dropdown(options=get_args(State), tooltip=f"State of {parameter.name}"), "state")
-        self.label = styled(w.HTML(), "name")
+        self.number = styled(explained(w.Text(continuous_update=False), f"Type {parameter.allowed}"), "number")
+        self.state = styled(explained(w.Dropdown(options=self._states()), f"State of {parameter.name}"), "state")
+        self.label = styled(w.HTML(render("widgets/name", parameter=parameter)), "name")
         self.remark = styled(w.HTML(), "remark")
         track = styled(w.Box([w.HTML(render("widgets/usual", parameter=parameter)), self.slider]), "track")
         super().__init__(settings, parameter.name, [self.label, track, self.number, self.state, self.remark])
@@ -38,30 +42,63 @@ class ParameterControl(Bound):
         self.on_edit(self.number, lambda text: stored_as_written(parameter, text.strip() or None))
         self.on_edit(self.state, self._stored_for)
 
-    def grey_out(self, reason: str | None) -> None:
-        """Say why the provider drops this parameter, or None if it doesn't. The stored value stays."""
-        # The row already names the parameter, and has little room.
-        self._dropped = reason and reason.split(f" {self.parameter.name}: ", 1)[-1]
+    def aim_at(self, target: Target | None) -> None:
+        """Show what this model would be sent. The stored value stays."""
+        self._target = target
+        with self.showing():
+            self.state.options = self._states()
         self.refresh()
 
     def show(self, stored: Any, error: InputError | None) -> None:
-        parameter = self.parameter
-        state, number = state_of(parameter, stored), resolve(parameter, stored)
+        parameter, state = self.parameter, state_of(self.parameter, stored)
+        dropped = self._target and drop_reason(self._target, parameter.name)
+        step = self._step(self._settings)
         if state == "custom":
-            self._last_custom = number
-        position = next(n for n in (number, parameter.neutral, parameter.default, parameter.grid[0]) if n is not None)
+            self._last_custom = step.normalized
+        positions = (step.sent, step.normalized, parameter.neutral, parameter.default, parameter.grid[0])
+        position = next(n for n in positions if isinstance(n, int | float) and parameter.accepts(n))
         self.slider.value = min(self.slider.options, key=lambda stop: abs(stop - position))
-        self.number.value = f"{number:.12g}" if state == "custom" else ""
-        self.number.placeholder = f"{number:g}" if number is not None else OFF if state == "disabled" else "–"
+        self.number.value = f"{step.normalized:.12g}" if state == "custom" else ""
+        self.number.placeholder = _written(step.sent, OFF if state == "disabled" else "–")
         self.state.value = state
-        self.slider.disabled = self.number.disabled = self._dropped is not None
-        for name, applies in (("idle", number is None or self._dropped), ("dropped", self._dropped)):
+        self.slider.disabled = self.number.disabled = bool(dropped)
+        for name, applies in (("idle", step.sent is None), ("dropped", dropped)):
             (self.add_class if applies else self.remove_class)(f"llmlab-{name}")
-        self.label.value = render(
-            "widgets/name", parameter=parameter, exact=stored if isinstance(stored, Exact) else ""
+        sent_as = "" if step.sent is None else f"Sent as {_written(step.sent)}: "
+        self.remark.value = render(
+            "widgets/remark",
+            error=error,
+            dropped=dropped and dropped.split(f" {parameter.name}: ", 1)[-1],  # the row already names the parameter
+            changed=sent_as + in_widget_terms(step.reason) if step.sent != step.normalized else "",
+            beyond=not parameter.slider[0] <= position <= parameter.slider[1],
         )
-        beyond = number is not None and not parameter.slider[0] <= number <= parameter.slider[1]
-        self.remark.value = render("widgets/remark", error=error, dropped=self._dropped, beyond=beyond)
+
+    def _on_setting(self, name: str) -> None:
+        # Some providers need other values at temperature 0.
+        if name in (self._name, self._switch) or (self._target and name == "temperature"):
+            self.refresh()
+
+    def _step(self, settings: Settings) -> TraceStep:
+        """From stored to sent, in a request that no other row's fault can spoil."""
+        name = self.parameter.name
+        number = normalize(settings).get(name)
+        if self._target is None:
+            return TraceStep(name, None, number, number, name)
+        needed = {key: getattr(settings, key) for key in (name, self._switch)}
+        alone = Settings(**({"temperature": 0} if normalize(settings)["temperature"] == 0 else {}) | needed)
+        try:
+            steps = build_request(self._target, "any prompt", alone).steps
+        except InputError as error:
+            return TraceStep(name, None, number, None, None, str(error))
+        return next((step for step in steps if step.parameter == name), TraceStep(name, None, None, None, None))
+
+    def _states(self) -> list[tuple[str, State]]:
+        step = self._step(Settings(**{self.parameter.name: DEFAULT}))
+        default = _written(step.normalized if step.sent is None else step.sent, OFF)
+        words = {"default": f"default → {default}"}
+        if self.parameter.follows_rule:
+            words = {"disabled": "disabled (-1)", "default": f"default (0) → {default}"}
+        return [(words.get(state, state), state) for state in get_args(State)]
 
     def _stored_for(self, state: State) -> object:
         if state == "custom":
@@ -71,11 +108,21 @@ class ParameterControl(Bound):
         return {"not set": None, "disabled": OFF, "default": DEFAULT, **by_rule}[state]
 
 
+def _written(number: object, nothing: str = "") -> str:
+    return nothing if number is None else f"{number:g}" if isinstance(number, float) else str(number)
+
+
 class ListingControl(PlainControl):
     """A list, typed as JSON."""
 
     def __init__(self, settings: Settings, listing: Listing) -> None:
         super().__init__(settings, listing.name, placeholder=f"such as {listing.example}", tooltip=listing.help)
+        self.label = styled(w.HTML(render("widgets/name", parameter=listing)), "name")
+        self.children = [self.label, self.box, self.remark]
+        styled(self, "listing")
+
+    def aim_at(self, target: Target | None) -> None:
+        self.grey_out(target and drop_reason(target, self._name))
 
     def write(self, stored: Any) -> str:
         return json.dumps(stored, ensure_ascii=False)
@@ -90,9 +137,9 @@ class ParameterControls(w.VBox):  # type: ignore[misc]
 
     def __init__(self, settings: Settings, names: Iterable[str] | None = None) -> None:
         self._settings, self._names = settings, list([*PARAMETERS, *LISTINGS] if names is None else names)
-        self._why_dropped: Callable[[str], str | None] = lambda _: None
+        self._target: Target | None = None
         self.rows: dict[str, Any] = {}
-        self.more = styled(w.Dropdown(tooltip="Show the controls of another sampler"), "more")
+        self.more = styled(explained(w.Dropdown(), "Show the controls of another sampler"), "more")
         self._style = style()
         super().__init__()
         styled(self, "controls")
@@ -104,10 +151,11 @@ class ParameterControls(w.VBox):  # type: ignore[misc]
         self._unfold([name])
         return self.rows[name]
 
-    def grey_out(self, why_dropped: Callable[[str], str | None]) -> None:
-        self._why_dropped = why_dropped
-        for name, row in self.rows.items():
-            row.grey_out(why_dropped(name))
+    def aim_at(self, target: Target) -> None:
+        """Show what this model would be sent. Until then, the rows show the settings' own numbers."""
+        self._target = target
+        for row in self.rows.values():
+            row.aim_at(target)
 
     def close(self) -> None:
         if self.comm is not None:
@@ -125,7 +173,7 @@ class ParameterControls(w.VBox):  # type: ignore[misc]
             return
         for name in new:
             self.rows[name] = self._control(name)
-            self.rows[name].grey_out(self._why_dropped(name))
+            self.rows[name].aim_at(self._target)
         self.children = [self._style, *self.rows.values(), self.more]
         folded = dict.fromkeys(
             stage.name for name in self._names if name not in self.rows and (stage := stage_of(name))

@@ -4,9 +4,10 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets as w
+from IPython.core.getipython import get_ipython
 
 from llmlab.providers import drop_reason
-from llmlab.settings import Settings, normalize, state_of
+from llmlab.settings import Settings
 from llmlab.settings.catalogue import LISTINGS, parameters
 from llmlab.views.html import render
 from llmlab.widgets.ask_tab import AskTab
@@ -14,7 +15,7 @@ from llmlab.widgets.chat_tab import ChatTab
 from llmlab.widgets.controls import ParameterControls
 from llmlab.widgets.elsewhere import Elsewhere
 from llmlab.widgets.limits import plain_controls
-from llmlab.widgets.parts import Board, button, columns, group, on_change, row, set_visible, styled
+from llmlab.widgets.parts import Board, button, columns, group, label, on_change, row, set_visible, styled
 from llmlab.widgets.picker import Picker
 from llmlab.widgets.sweep_tab import SweepTab
 
@@ -37,7 +38,7 @@ class Panel(Board):
         self.tab = styled(w.ToggleButtons(options=list(self._tabs)), "tabs")
         self._beside = {name: styled(w.VBox(tab.beside), "stack") for name, tab in self._tabs.items()}
         self._below = {name: styled(w.VBox(tab.below), "stack") for name, tab in self._tabs.items()}
-        presets = styled(row(w.HTML(render("widgets/label", label="Presets")), *self.presets.values()), "presets")
+        presets = styled(row(label("Presets"), *self.presets.values()), "presets")
         settings = [
             styled(group("How to say it", presets, self.controls), "with-presets"),
             group("How much", styled(row(*self.limits.values()), "limits")),
@@ -48,21 +49,22 @@ class Panel(Board):
         styled(self, "panel")
         on_change(self._on_tab, self.tab)
         lab.settings.observe(self._on_setting)
+        self._shell: Any = get_ipython()
+        if self._shell:
+            self._shell.events.register("post_run_cell", self._after_cell)
         self._on_model()
         self._on_tab()
 
     def snapshot(self) -> dict[str, Any]:
-        settings, numbers = self.lab.settings, normalize(self.lab.settings)
-        known, rows = parameters(), []
-        for name in (*self.controls.rows, *self.limits):
-            stored = getattr(settings, name)
-            state = state_of(known[name], stored) if name in known else "not set" if stored is None else "custom"
-            rows.append((name, state, numbers.get(name)))
-        return {"text/html": render("widgets/snapshot", name=self.lab.name, rows=rows)}
+        # A saved notebook keeps this as it was first shown, so any setting in it would soon be false.
+        return {"text/html": render("widgets/snapshot")}
 
     def close(self) -> None:
         if self.comm is not None:
             self.lab.settings.unobserve(self._on_setting)
+            self.chat.close()
+            if self._shell:
+                self._shell.events.unregister("post_run_cell", self._after_cell)
         super().close()
 
     def _follows(self, job: object) -> bool:
@@ -75,7 +77,7 @@ class Panel(Board):
         )
 
     def _on_model(self) -> None:
-        self.controls.grey_out(partial(drop_reason, self.lab.client.target))
+        self.controls.aim_at(self.lab.client.target)
         for name, control in self.limits.items():
             control.grey_out(drop_reason(self.lab.client.target, name))
         self._refresh()
@@ -83,8 +85,13 @@ class Panel(Board):
     def _on_setting(self, _: str) -> None:
         self._refresh()
 
+    def _after_cell(self, _: object) -> None:
+        self.picker.show_key()  # nothing announces a change to the environment
+
     def _refresh(self) -> None:
         for tab in self._tabs.values():
+            if not tab.activity.busy:
+                tab.activity.messages.clear()  # they were about another request
             tab.refresh()
 
     def _on_tab(self) -> None:

@@ -1,6 +1,7 @@
 """What every llmlab widget is made of: the style sheet, layout helpers, a binding to a setting, a static fallback."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import ipywidgets as w
@@ -8,6 +9,7 @@ import ipywidgets as w
 from llmlab.errors import InputError
 from llmlab.settings import Settings
 from llmlab.views.html import render
+from llmlab.widgets import colab
 
 
 def styled(widget: Any, *names: str) -> Any:
@@ -36,25 +38,36 @@ def group(title: str, *children: Any, hint: str = "") -> Any:
     return styled(w.VBox([*heading, *children]), "group")
 
 
-def field(label: str, control: Any, *names: str) -> Any:
+def explained(control: Any, tooltip: str) -> Any:
+    """The control, with a tooltip. In ipywidgets 7 only buttons take `tooltip=`, and others have it on their label."""
+    setattr(control, "tooltip" if control.has_trait("tooltip") else "description_tooltip", tooltip)
+    return control
+
+
+def label(text: str, tooltip: str = "") -> Any:
+    return w.HTML(render("widgets/label", label=text, tooltip=tooltip))
+
+
+def field(text: str, control: Any, *names: str, tooltip: str = "") -> Any:
     """A control under its label."""
-    control.tooltip = control.tooltip or label
-    return styled(w.VBox([w.HTML(render("widgets/label", label=label)), control]), "field", *names)
+    return styled(w.VBox([label(text, tooltip), explained(control, tooltip or text)]), "field", *names)
 
 
 def fold(title: str, *children: Any) -> Any:
     """A section that opens on a click. Unlike <details>, it stays open when its content is redrawn."""
-    return styled(w.Accordion([styled(w.VBox(children), "group")], titles=[title]), "fold")
+    accordion = w.Accordion([styled(w.VBox(children), "group")], selected_index=None)
+    accordion.set_title(0, title)
+    return styled(accordion, "fold")
 
 
-def button(label: str, action: Callable[[], object], *, primary: bool = False, tooltip: str = "") -> Any:
-    widget = w.Button(description=label, button_style="primary" if primary else "", tooltip=tooltip)
+def button(text: str, action: Callable[[], object], *, primary: bool = False, tooltip: str = "") -> Any:
+    widget = w.Button(description=text, button_style="primary" if primary else "", tooltip=tooltip)
     widget.on_click(lambda _: action())
     return widget
 
 
-def checkbox(label: str, value: bool = False, *, tooltip: str = "") -> Any:
-    return w.Checkbox(value, description=label, indent=False, tooltip=tooltip or label)
+def checkbox(text: str, value: bool = False, *, tooltip: str = "") -> Any:
+    return explained(w.Checkbox(value, description=text, indent=False), tooltip or text)
 
 
 def on_change(action: Callable[[], object], *controls: Any) -> None:
@@ -69,30 +82,39 @@ def set_visible(widget: Any, visible: bool) -> None:
 class Board(w.VBox):  # type: ignore[misc]
     """The outermost box. It carries the style sheet, and leaves `snapshot()` for viewers that run no widgets."""
 
+    _ipython_display_ = None  # ipywidgets 7 would show the widget through this, with no fallback
+
     def __init__(self, children: Sequence[Any]) -> None:
         super().__init__([style(), *children])
         styled(self, "board")
+        if colab.is_here():
+            self.children += (styled(colab.Refresh(_within(self)), "refresh"),)
 
     def snapshot(self) -> dict[str, Any]:
-        """The present state by MIME type, such as {"text/html": ...}, for GitHub and nbconvert."""
+        """What stands in for it by MIME type, such as {"text/html": ...}, for GitHub and nbconvert."""
         return {}
 
     def close(self) -> None:
         """Free this widget and all within it, and stop following the settings."""
-        _close_within(self)
+        for widget in _within(self):
+            widget.close()
         super().close()
 
     def _repr_mimebundle_(self, **options: Any) -> dict[str, Any]:
-        return {**super()._repr_mimebundle_(**options), **self.snapshot()}
+        if self.comm is None:
+            return {}
+        view = {"version_major": 2, "version_minor": 0, "model_id": self.model_id}
+        return {"application/vnd.jupyter.widget-view+json": view, **self.snapshot()}
 
     def __repr__(self) -> str:
         return f"<llmlab {type(self).__name__}: run this cell in Jupyter to use it>"
 
 
-def _close_within(box: Any) -> None:
+def _within(box: Any) -> Iterator[Any]:
+    """Every widget in the box, the innermost first."""
     for child in getattr(box, "children", ()):
-        _close_within(child)
-        child.close()
+        yield from _within(child)
+        yield child
 
 
 class Bound(w.Box):  # type: ignore[misc]
@@ -110,9 +132,15 @@ class Bound(w.Box):  # type: ignore[misc]
         raise NotImplementedError
 
     def refresh(self, error: InputError | None = None) -> None:
+        with self.showing():
+            self.show(getattr(self._settings, self._name), error)
+
+    @contextmanager
+    def showing(self) -> Iterator[None]:
+        """What changes in this block is no edit."""
         self._showing = True
         try:
-            self.show(getattr(self._settings, self._name), error)
+            yield
         finally:
             self._showing = False
 

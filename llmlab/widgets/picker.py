@@ -68,7 +68,10 @@ class Picker(w.VBox):  # type: ignore[misc]
         self.activity.messages.clear()
         for widget in (self._url_field, self.list_button, self.key):
             set_visible(widget, not target.local)
-        variable = target.key_variable
+        self.show_key()
+
+    def show_key(self) -> None:
+        variable = self._lab.client.target.key_variable
         self.key.value = render("widgets/key", variable=variable, is_set=bool(variable and os.environ.get(variable)))
 
     def _show(self, provider: str, model: str, url: str) -> None:

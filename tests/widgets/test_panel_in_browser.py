@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser import HANDLE, TYPESET
 from tests.stub import chunk, sse
 from tests.widgets.driving import AWKWARD
 
@@ -13,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 def open_panel(notebook, arguments=""):
     output = notebook.run(f"from llmlab import *\nlab = Lab({arguments})\npanel = lab.panel()\npanel")
-    expect(output.locator(".llmlab-panel .noUi-handle")).to_have_count(8)
+    expect(output.locator(".llmlab-panel").locator(HANDLE)).to_have_count(8)
     return output
 
 
@@ -32,7 +33,7 @@ def assert_literal(element):
     expect(element).to_contain_text("你好")
     element.page.wait_for_timeout(500)  # MathJax comes after the text
     assert AWKWARD in element.inner_text()
-    assert element.locator("mjx-container, img[src=x], b:text-is('bold')").count() == 0
+    assert element.locator(f"{TYPESET}, img[src=x], b:text-is('bold')").count() == 0
 
 
 def test_dragging_running_and_stopping_the_real_model(notebook):
@@ -89,7 +90,7 @@ def test_errors_streams_and_awkward_text_stay_in_the_panel(notebook, stub):
     for display in ("panel.ask.reply", "panel.chat.chat"):
         assert_literal(notebook.run(display))
     # Without this, the checks above would pass in a JupyterLab that typesets nothing.
-    expect(notebook.run("from IPython.display import HTML; HTML('$x_1$')").locator("mjx-container")).to_have_count(1)
+    expect(notebook.run("from IPython.display import HTML; HTML('$x_1$')").locator(TYPESET)).to_have_count(1)
 
 
 def test_a_sweep_by_mouse(notebook, stub):
@@ -121,7 +122,7 @@ def test_a_sweep_by_mouse(notebook, stub):
     shown = notebook.run("panel.sweep.run.score(picky=picky)")
     expect(shown).to_contain_text(AWKWARD)
     notebook.page.wait_for_timeout(500)
-    assert shown.locator("mjx-container, img[src=x]").count() == 0
+    assert shown.locator(f"{TYPESET}, img[src=x]").count() == 0
 
 
 def test_only_the_confirming_button_spends_and_only_once(notebook, stub):
@@ -161,16 +162,15 @@ def test_work_that_goes_on_can_always_be_stopped(notebook, stub, how):
     click(panel, "Send 700 requests")
     notebook.run("first = lab\nfrom llmlab.client.running import running")
     notebook.wait_until("running()")
-    kernel = "window.jupyterapp.shell.currentWidget.sessionContext.session.kernel"
     if how == "a new panel":
         panel = open_panel(notebook, arguments)
         expect(panel.locator(".llmlab-elsewhere")).to_contain_text("Still running: a temperature sweep of endpoint/m")
         click(panel, "Stop that")
     else:
         if how == "Interrupt in a cell":
-            notebook.page.evaluate(f"void {kernel}.requestExecute({{code: 'import time; time.sleep(60)'}})")
+            notebook.start("import time; time.sleep(60)")
         notebook.page.wait_for_timeout(1000)
-        notebook.page.evaluate(f"{kernel}.interrupt()")
+        notebook.interrupt()
         notebook.page.wait_for_timeout(500)
     notebook.wait_until("not running()")
     assert notebook.evaluate("len(first.last_run)") == len(stub.bodies) < 200
