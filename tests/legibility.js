@@ -12,6 +12,7 @@ root => {
   const add = (text, element, style, boxes) => {
     // WCAG's contrast rule leaves out controls that are disabled, and so does this.
     if (!text.trim() || !element.checkVisibility({visibilityProperty: true}) || element.closest(":disabled")) return;
+    if (element.closest(".jp-OutputPrompt, .prompt")) return; // the notebook's own "[1]:"
     const isDrawn = element instanceof SVGElement, colour = rgba(isDrawn ? style.fill : style.color);
     boxes = [...boxes].map(box => [box.left, box.top, box.right, box.bottom]);
     for (let above = element; above; above = above.parentElement) {

@@ -89,10 +89,11 @@ class Chat:
         return self._keywords[name] if name in self._keywords else getattr(self.settings, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
+        if name.startswith("_"):
+            super().__setattr__(name, value)
+            return
         if name in (*KEYWORDS, *setting_names()):
             self._keywords[name] = value
-        elif name.startswith("_"):
-            return super().__setattr__(name, value)
         else:
             require_known({name: value}, [*_ATTRIBUTES, *KEYWORDS, *setting_names()], "On a chat you can't set")
             super().__setattr__(name, value)

@@ -14,6 +14,7 @@ from llmlab.protocol import Delta, Event, Notice, Progress, Waiting
 from llmlab.protocol.notes import worded
 from llmlab.views.html import render
 from llmlab.widgets.parts import button, set_visible, styled
+from llmlab.widgets.wording import in_widget_terms
 
 if TYPE_CHECKING:
     from llmlab.client.jobs import Job
@@ -47,7 +48,7 @@ class Messages(w.HTML):  # type: ignore[misc]
         set_visible(self, False)
 
     def say(self, text: str, kind: str = "notice") -> None:
-        text = worded(text, FIXES)
+        text = in_widget_terms(worded(text, FIXES))
         if (kind, text) not in self._lines:
             self._lines.append((kind, text))
             self.value = render("widgets/messages", lines=self._lines)
@@ -70,7 +71,7 @@ class Activity(w.VBox):  # type: ignore[misc]
 
     def __init__(self, *locks: Any) -> None:
         self.locks = list(locks)
-        self.stop_button = button("Stop", self.stop)
+        self.stop_button = styled(button("Stop", self.stop), "stop")
         self.status = styled(w.HTML(), "status")
         self.messages = Messages()
         self.job: Job[Any] | None = None

@@ -45,8 +45,8 @@ class PromptBoxes:
 class AskTab:
     """`beside` goes next to the settings and `below` under them."""
 
-    def __init__(self, lab: "Lab", require_model: Callable[[], None]) -> None:
-        self._lab, self._require_model = lab, require_model
+    def __init__(self, lab: "Lab", require_ready: Callable[[], None], require_model: Callable[[], None]) -> None:
+        self._lab, self._require_ready, self._require_model = lab, require_ready, require_model
         self._partial = "", ""
         self.reply: Reply | None = None
         self.boxes = boxes = PromptBoxes()
@@ -92,7 +92,7 @@ class AskTab:
         self.activity.start(self._begin, self._show_reply, streamed=self._show_partial, broken_off=self._show_broken)
 
     def _begin(self) -> "Job[Reply]":
-        self._require_model()
+        self._require_ready()
         job = self._lab.start_ask(self.boxes.prompt(), **self.boxes.keywords())
         self.reply = None
         self._show_partial("", "")

@@ -29,8 +29,8 @@ UNPROMPTED = "A small model seldom calls a tool unless it must."
 class ChatTab:
     """`chat` is an ordinary Chat, and the tab shows whatever a cell does to it. It may also be replaced."""
 
-    def __init__(self, lab: "Lab", require_model: Callable[[], None]) -> None:
-        self._lab, self._require_model = lab, require_model
+    def __init__(self, lab: "Lab", require_ready: Callable[[], None]) -> None:
+        self._lab, self._require_ready = lab, require_ready
         self._said = ""
         self._showing = threading.RLock()  # a turn ends on one thread while an edit comes on another
         self._is_showing = False
@@ -83,7 +83,7 @@ class ChatTab:
         self.activity.start(self._begin, self._answered, streamed=self._show_partial, broken_off=self._end)
 
     def _begin(self) -> "Job[Reply]":
-        self._require_model()
+        self._require_ready()
         if not self.message.value.strip():
             raise InputError("The message is empty. Type one.")
         self._said = self.message.value

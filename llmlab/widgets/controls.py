@@ -44,14 +44,14 @@ class ParameterControl(Bound):
 
     def aim_at(self, target: Target | None) -> None:
         """Show what this model would be sent. The stored value stays."""
-        self._target = target
+        self._target, self._refused = target, None
         with self.showing():
             self.state.options = self._states()
         self.refresh()
 
     def show(self, stored: Any, error: InputError | None) -> None:
         parameter, state = self.parameter, state_of(self.parameter, stored)
-        dropped = self._target and drop_reason(self._target, parameter.name)
+        dropped = _why_dropped(self._target, parameter.name)
         step = self._step(self._settings)
         if state == "custom":
             self._last_custom = step.normalized
@@ -62,21 +62,21 @@ class ParameterControl(Bound):
         self.number.placeholder = _written(step.sent, OFF if state == "disabled" else "–")
         self.state.value = state
         self.slider.disabled = self.number.disabled = bool(dropped)
-        for name, applies in (("idle", step.sent is None), ("dropped", dropped)):
+        is_neutral = step.normalized is None and step.sent in (0, parameter.neutral)  # how a server is told "off"
+        for name, applies in (("idle", step.sent is None or is_neutral), ("dropped", dropped)):
             (self.add_class if applies else self.remove_class)(f"llmlab-{name}")
         sent_as = "" if step.sent is None else f"Sent as {_written(step.sent)}: "
         self.remark.value = render(
             "widgets/remark",
             error=error,
-            dropped=dropped and dropped.split(f" {parameter.name}: ", 1)[-1],  # the row already names the parameter
-            changed=sent_as + in_widget_terms(step.reason) if step.sent != step.normalized else "",
+            dropped=dropped,
+            changed=sent_as + in_widget_terms(step.reason) if step.sent != step.normalized and not is_neutral else "",
             beyond=not parameter.slider[0] <= position <= parameter.slider[1],
         )
 
-    def _on_setting(self, name: str) -> None:
+    def depends_on(self, name: str) -> bool:
         # Some providers need other values at temperature 0.
-        if name in (self._name, self._switch) or (self._target and name == "temperature"):
-            self.refresh()
+        return name == self._switch or (self._target is not None and name == "temperature")
 
     def _step(self, settings: Settings) -> TraceStep:
         """From stored to sent, in a request that no other row's fault can spoil."""
@@ -108,6 +108,11 @@ class ParameterControl(Bound):
         return {"not set": None, "disabled": OFF, "default": DEFAULT, **by_rule}[state]
 
 
+def _why_dropped(target: Target | None, name: str) -> str | None:
+    reason = drop_reason(target, name) if target else None
+    return reason and reason.split(f" {name}: ", 1)[-1]  # the row already names the parameter
+
+
 def _written(number: object, nothing: str = "") -> str:
     return nothing if number is None else f"{number:g}" if isinstance(number, float) else str(number)
 
@@ -116,13 +121,14 @@ class ListingControl(PlainControl):
     """A list, typed as JSON."""
 
     def __init__(self, settings: Settings, listing: Listing) -> None:
-        super().__init__(settings, listing.name, placeholder=f"such as {listing.example}", tooltip=listing.help)
+        hint = f"by default {self.write(listing.default)}" if listing.default else f"such as {listing.example}"
+        super().__init__(settings, listing.name, placeholder=hint, tooltip=listing.help)
         self.label = styled(w.HTML(render("widgets/name", parameter=listing)), "name")
         self.children = [self.label, self.box, self.remark]
         styled(self, "listing")
 
     def aim_at(self, target: Target | None) -> None:
-        self.grey_out(target and drop_reason(target, self._name))
+        self.grey_out(_why_dropped(target, self._name))
 
     def write(self, stored: Any) -> str:
         return json.dumps(stored, ensure_ascii=False)

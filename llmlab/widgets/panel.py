@@ -32,8 +32,8 @@ class Panel(Board):
         self.controls = ParameterControls(lab.settings, [*parameters(lab.client.stages), *LISTINGS])
         self.limits = plain_controls(lab.settings)
         self.presets = {name: button(name, partial(self._use_preset, name)) for name in Settings.presets()}
-        require = self.picker.require
-        self.ask, self.sweep, self.chat = AskTab(lab, require), SweepTab(lab, require), ChatTab(lab, require)
+        self.ask = AskTab(lab, self._require_ready, self.picker.require)
+        self.sweep, self.chat = SweepTab(lab, self._require_ready), ChatTab(lab, self._require_ready)
         self._tabs: dict[str, Any] = {"Ask": self.ask, "Sweep": self.sweep, "Chat": self.chat}
         self.tab = styled(w.ToggleButtons(options=list(self._tabs)), "tabs")
         self._beside = {name: styled(w.VBox(tab.beside), "stack") for name, tab in self._tabs.items()}
@@ -66,6 +66,12 @@ class Panel(Board):
             if self._shell:
                 self._shell.events.unregister("post_run_cell", self._after_cell)
         super().close()
+
+    def _require_ready(self) -> None:
+        """Refuse to send while a box shows something other than what would be sent."""
+        self.picker.require()
+        for control in (*self.controls.rows.values(), *self.limits.values()):
+            control.require_valid()
 
     def _follows(self, job: object) -> bool:
         return any(tab.activity.job is job for tab in self._tabs.values())

@@ -118,22 +118,37 @@ def _within(box: Any) -> Iterator[Any]:
 
 
 class Bound(w.Box):  # type: ignore[misc]
-    """Controls for one setting. An edit is stored and then shown; showing never writes back."""
+    """Controls for one setting. An edit is stored and then shown; showing never writes back.
+
+    An edit that can't be stored stays in its box, with the reason, until it is mended or the setting changes.
+    """
 
     def __init__(self, settings: Settings, name: str, children: Sequence[Any]) -> None:
         super().__init__(children)
         self._settings, self._name, self._showing = settings, name, False
+        self._refused: tuple[Any, object, InputError] | None = None  # the control, what it holds, and why not
         styled(self, f"setting-{name}")
         settings.observe(self._on_setting)
         self.refresh()
 
     def show(self, stored: Any, error: InputError | None) -> None:
-        """Make the controls show this stored value, and the reason if an edit was just refused."""
+        """Make the controls show this stored value, and the reason if an edit was refused."""
         raise NotImplementedError
 
-    def refresh(self, error: InputError | None = None) -> None:
+    def depends_on(self, name: str) -> bool:
+        """Whether that other setting can change what this one shows."""
+        return False
+
+    def require_valid(self) -> None:
+        if self._refused:
+            raise InputError(f"Nothing was sent. Mend the {self._name} box first: {self._refused[2]}")
+
+    def refresh(self) -> None:
+        control, typed, error = self._refused or (None, None, None)
         with self.showing():
             self.show(getattr(self._settings, self._name), error)
+            if control is not None:
+                control.value = typed
 
     @contextmanager
     def showing(self) -> Iterator[None]:
@@ -148,12 +163,12 @@ class Bound(w.Box):  # type: ignore[misc]
         def store(change: Any) -> None:
             if self._showing:
                 return
+            self._refused = None
             try:
                 setattr(self._settings, self._name, to_stored(change.new))
             except InputError as error:
-                self.refresh(error)
-            else:
-                self.refresh()
+                self._refused = control, change.new, error
+            self.refresh()
 
         control.observe(store, "value")
 
@@ -164,4 +179,6 @@ class Bound(w.Box):  # type: ignore[misc]
 
     def _on_setting(self, name: str) -> None:
         if name == self._name:
+            self._refused = None
+        if name == self._name or self.depends_on(name):
             self.refresh()

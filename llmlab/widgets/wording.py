@@ -18,6 +18,7 @@ _CONTROLS = {
     r"\b(column|sheet|template)=(?=\")": r"the \1 ",
     r"\b(column|sheet|template)=": r"the \1 box",
     r"\bexpected=": "the box for the right answers' column",
+    r"\bpass header=False": "add one",
     r"\bfresh=True": "Ask again",
     r"\bgive it raw\('[^']*'\)|\bUse raw\(text\) as the prompt": "tick Raw text",
     r"\bin a chat, undo\(\) or pass trim=True": "in a chat, press Undo or Reset",

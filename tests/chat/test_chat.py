@@ -310,3 +310,23 @@ def test_one_line_sweeps_of_valid_json_and_valid_calls(tide):
     frame = forced.score(valid=valid_tool_call(tide)).frame
     assert not free.frame.valid.any()
     assert frame.valid.any() and frame.valid[frame.finish_reason != "length"].all()
+
+
+def test_keywords_are_attributes_too_and_a_misspelt_one_is_refused(lab, stub, tide):
+    stub.reply = in_turn(saying(None, QINGDAO), "fine")
+    chat = lab.chat()
+    chat.tool_choice, chat.tools, chat.temperature = "required", [tide], 0.7
+    chat.say("a")
+    assert (stub.bodies[0]["tool_choice"], stub.bodies[0]["temperature"]) == ("required", 0.7)
+    assert (chat.fork().tool_choice, chat.max_rounds) == ("required", 8)
+    with pytest.raises(InputError, match="Did you mean 'tool_choice'"):
+        chat.toolchoice = "none"
+
+
+def test_only_a_turn_that_ends_in_text_can_be_kept(lab, stub, tide):
+    stub.reply = in_turn(saying(None, QINGDAO), (400, {"error": {"message": "no thanks"}}))
+    chat = lab.chat(tools=[tide])
+    with pytest.raises(RequestFailed):
+        chat.say("a")
+    with pytest.raises(InputError, match="no unfinished reply"):
+        chat.keep()

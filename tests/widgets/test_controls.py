@@ -1,13 +1,16 @@
+import random
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from llmlab import Lab, Settings, exact, normalize
 from llmlab.errors import InputError
-from llmlab.providers import get_profile
+from llmlab.providers import get_profile, profile_names
 from llmlab.settings import PARAMETERS, Parameter
 from llmlab.widgets.controls import ParameterControls
 from llmlab.widgets.limits import plain_controls
+from tests.widgets.driving import text_of
 
 
 @pytest.mark.parametrize(
@@ -55,7 +58,7 @@ def test_a_slider_at_zero_or_below_stores_exact(name, number):
     control = ParameterControls(settings)[name]
     control.slider.value = number
     assert getattr(settings, name) == exact(number)
-    assert "exact(" in control.label.value
+    assert control.number.value == str(number)
 
 
 def test_states_store_the_rule_s_numbers_and_custom_comes_back():
@@ -78,17 +81,48 @@ def test_a_typed_number_may_pass_the_slider_but_not_the_parameter_s_range():
     assert (settings.temperature, controls["temperature"].slider.value) == (3.5, 2)
     assert "Beyond" in controls["temperature"].remark.value
     controls["top_p"].number.value = "1.5"
-    assert (settings.top_p, controls["top_p"].number.value) == (0.5, "0.5")
+    assert (settings.top_p, controls["top_p"].number.value) == (0.5, "1.5")
     assert "up to 1" in controls["top_p"].remark.value
     controls["top_p"].number.value = ""
     assert settings.top_p is None
     assert "up to 1" not in controls["top_p"].remark.value
 
 
-def test_labels_give_the_rule_the_default_and_the_usual_range():
+def test_the_states_give_the_rule_and_the_caption_says_what_the_parameter_does():
     controls = ParameterControls(Settings())
-    assert "-1: disabled, 0: default (50)" in controls["top_k"].label.value
-    assert "usual 0.01–1" in controls["temperature"].label.value
+    words = {name: [label for label, _ in row.state.options] for name, row in controls.rows.items()}
+    assert words["top_k"] == ["not set", "disabled (-1)", "default (0) → 50", "custom"]
+    assert words["temperature"] == ["not set", "disabled", "default → 0.15", "custom"]
+    for name, row in controls.rows.items():
+        assert PARAMETERS[name].help in text_of(row.label) and "disabled" not in text_of(row.label)
+    assert "0.01–1" in controls["temperature"].label.value
+
+
+@pytest.mark.parametrize("stored", [None, 0])
+def test_mistral_s_own_default_is_the_one_shown(stored):
+    control = Lab("mistral/m", settings=Settings(frequency_penalty=stored)).panel().controls["frequency_penalty"]
+    assert (control.number.placeholder, control.slider.value) == ("0.9", 0.9)
+    assert dict(control.state.options)["default (0) → 0.9"] == "default"
+    assert "Sent as 0.9: mistral's anti-repetition default" in text_of(control.remark)
+
+
+@pytest.mark.parametrize("provider", [name for name in profile_names() if name != "transformers"])
+def test_every_row_shows_the_number_in_the_request(provider):
+    lab = Lab(f"{provider}/m")
+    controls = ParameterControls(lab.settings)
+    controls.aim_at(lab.client.target)
+    rows = {name: controls[name] for name in PARAMETERS}
+    chance = random.Random(provider)
+    for _ in range(25):
+        name = chance.choice([*PARAMETERS, "temperature"])
+        setattr(lab.settings, name, chance.choice([None, "off", "default", *PARAMETERS[name].grid[:2]]))
+        try:
+            sent = lab.preview("Hi").sent
+        except InputError as error:
+            assert str(error) in "".join(text_of(row.remark) for row in rows.values())
+            continue
+        shown = {name: row.number.placeholder for name, row in rows.items() if row.number.placeholder not in "off–"}
+        assert shown == {name: f"{sent[name]:g}" for name in rows if name in sent}
 
 
 @pytest.mark.parametrize(
@@ -138,7 +172,7 @@ def test_a_new_parameter_needs_only_its_catalogue_entry_and_a_profile(monkeypatc
     control = panel.controls["tail_free"]
     control.state.value = "default"
     assert (lab.settings.tail_free, normalize(lab.settings)["tail_free"]) == (0, 0.8)
-    assert "default (0.8)" in control.label.value
+    assert control.state.label == "default (0) → 0.8"
     with pytest.raises(InputError, match="tail_free"):
         lab.settings.tail_free = 2
     panel.sweep.form.parameter.value = "tail_free"

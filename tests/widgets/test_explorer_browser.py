@@ -1,6 +1,8 @@
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser import TYPESET
+
 pytestmark = pytest.mark.slow
 
 
@@ -38,6 +40,6 @@ def test_text_stays_literal(notebook):
     )
     reply = notebook.run("reply")
     expect(reply).to_contain_text("$x_1$<b>粗</b>")
-    expect(notebook.run("from IPython.display import HTML; HTML('$y$')").locator("mjx-container")).to_have_count(1)
+    expect(notebook.run("from IPython.display import HTML; HTML('$y$')").locator(TYPESET)).to_have_count(1)
     for shown in (output, reply):
-        expect(shown.locator("mjx-container, img")).to_have_count(0)
+        expect(shown.locator(f"{TYPESET}, img")).to_have_count(0)

@@ -44,6 +44,7 @@ def test_run_returns_at_once_and_stop_keeps_what_arrived(stub):
     until(lambda: "word1 " in ask.output.value)
     assert press(ask.activity.stop_button, ask) == "Stopped."
     assert "word0 word1" in text_of(ask.output) and "unfinished" in text_of(ask.output)
+    assert ask.text.startswith("word0 word1")
     assert (len(stub.bodies), ask.reply, ask.activity.stop_button.disabled) == (1, None, True)
 
 
@@ -134,7 +135,7 @@ def test_listing_models_and_choosing_one(stub):
 def test_run_refuses_while_the_picker_shows_an_address_that_is_not_in_use(stub):
     panel = panel_for(stub)
     panel.picker.url.value = "not an address"
-    assert "base_url" in press(panel.ask.run_button, panel.ask)
+    assert "The Base URL must be" in press(panel.ask.run_button, panel.ask)
     assert stub.requests == []
     panel.picker.url.value = stub.url
     assert press(panel.ask.run_button, panel.ask) == ""
@@ -153,11 +154,44 @@ def test_a_key_is_in_no_widget_and_stays_with_its_server(stub):
         assert "Authorization" not in elsewhere.requests[-1].headers
 
 
-def test_viewers_without_widgets_get_a_table(stub):
-    bundle = panel_for(stub, top_k=0, stop="<b>")._repr_mimebundle_()
-    assert "application/vnd.jupyter.widget-view+json" in bundle
-    assert "<td>top_k</td><td>default</td><td><code>50</code>" in bundle["text/html"]
-    assert "&lt;b&gt;" in bundle["text/html"]
+def test_viewers_without_widgets_get_nothing_that_can_go_stale(stub):
+    from IPython.core.formatters import DisplayFormatter
+
+    panel = panel_for(stub)
+    before, _ = DisplayFormatter().format(panel)
+    assert before["application/vnd.jupyter.widget-view+json"]["model_id"] == panel.model_id
+    assert "Run this cell in Jupyter" in before["text/html"]
+    panel.lab.settings.top_k = 7
+    panel.lab.use("vllm/other")
+    assert DisplayFormatter().format(panel)[0] == before
+
+
+@pytest.mark.parametrize("change", ["model", "setting", "prompt"])
+def test_an_error_goes_when_what_it_was_about_changes(stub, change):
+    panel = panel_for(stub)
+    stub.reply = lambda _: (400, {"error": {"message": "no thanks"}})
+    assert "no thanks" in press(panel.ask.run_button, panel.ask)
+    control = {"model": panel.picker.model, "setting": panel.limits["seed"].box, "prompt": panel.ask.boxes.text}
+    control[change].value = "5"
+    assert text_of(panel.ask.activity.messages) == ""
+
+
+def test_nothing_is_sent_while_a_box_holds_what_was_refused(stub):
+    panel = panel_for(stub, top_p=0.5, max_tokens=9)
+    panel.chat.message.value = "Hello"
+    buttons = {panel.ask.run_button: panel.ask, panel.sweep.run_button: panel.sweep, panel.chat.send_button: panel.chat}
+    for name, box, old in [
+        ("top_p", panel.controls["top_p"].number, "0.5"),
+        ("max_tokens", panel.limits["max_tokens"].box, "9"),
+    ]:
+        box.value = "1,5x"
+        panel.lab.settings.temperature += 0.1
+        assert box.value == "1,5x"
+        for button, tab in buttons.items():
+            assert f"Mend the {name} box" in press(button, tab)
+        box.value = old
+    assert stub.requests == []
+    assert press(panel.ask.run_button, panel.ask) == ""
 
 
 def test_the_real_model_answers_as_it_does_in_a_cell():
@@ -217,3 +251,63 @@ class TestChat:
         self.say(panel.chat, "two")
         body = stub.bodies[-1]
         assert (body["model"], body["temperature"], len(body["messages"])) == ("other", 1.5, 3)
+
+    @pytest.mark.parametrize("how", ["Stop", "a broken stream"])
+    def test_an_unfinished_reply_stays_on_show_and_can_be_kept(self, stub, tab, how):
+        stub.reply = endless if how == "Stop" else lambda _: sse(chunk("word0 "), chunk("word1 "), pause=0.1, drop=True)
+        tab.message.value = "Count."
+        tab.send_button.click()
+        if how == "Stop":
+            until(lambda: "word1 " in tab.pending.value)
+            tab.activity.stop_button.click()
+        settle(tab)
+        assert "word0 word1 " in text_of(tab.transcript) and "[unfinished]" in text_of(tab.transcript)
+        assert (tab.chat.messages, tab.pending.value, tab.keep_button.layout.display) == ([], "", None)
+        text = tab.chat.failed_turn.text
+        tab.keep_button.click()
+        assert (tab.message.value, tab.keep_button.layout.display) == ("", "none")
+        stub.reply = lambda _: "done"
+        self.say(tab, "Go on.")
+        assert [message["content"] for message in stub.bodies[-1]["messages"]] == ["Count.", text, "Go on."]
+
+    def test_replies_keep_their_model_and_a_move_is_announced_first(self, stub):
+        panel = panel_for(stub)
+        self.say(panel.chat, "one")
+        with Stub() as other:
+            panel.picker.url.value = other.url
+            shown = text_of(panel.chat.transcript)
+            assert f"Chat with vllm/m at {stub.url}" in shown
+            assert f"sends this whole history to vllm/m at {other.url}" in shown
+            self.say(panel.chat, "two")
+        first, second = text_of(panel.chat.transcript).split(f"From here on, with vllm/m at {other.url}")
+        assert stub.url in first and "two" not in first and "whole history" not in second
+
+    def test_it_shows_what_a_cell_does_to_its_chat(self, stub):
+        panel = panel_for(stub)
+        tab, first = panel.chat, panel.chat.chat
+        first.system = "Be brief."
+        first.add("assistant", "Ahoy")
+        first.say("from a cell")
+        assert tab.system.value == "Be brief." and "Ahoy" in text_of(tab.transcript)
+        assert "from a cell" in text_of(tab.transcript)
+        first.undo()
+        assert "from a cell" not in text_of(tab.transcript)
+        tab.chat = panel.lab.chat(system="Be long.")
+        first.system = "Unseen."
+        assert tab.system.value == "Be long." and "Ahoy" not in text_of(tab.transcript)
+
+    def test_the_real_model_calls_a_tool_when_it_must(self):
+        asked = []
+
+        def get_tide_time(port: str) -> str:
+            """Get the time of the next high tide at a port."""
+            asked.append(port)
+            return "05:42"
+
+        tab = Lab(settings=Settings(temperature=0, max_tokens=32)).panel().chat
+        tab.chat.tools, tab.chat.tool_choice = [get_tide_time], get_tide_time
+        assert tab.tool_choice.label == "as set in a cell"
+        tab.tool_choice.label = "it must call a tool"
+        assert tab.chat.tool_choice == "required"
+        self.say(tab, "When is high tide in Lisbon?")
+        assert len(asked) == 1 and "05:42" in text_of(tab.transcript)

@@ -5,7 +5,7 @@ import asyncio
 import pytest
 from playwright.sync_api import expect
 
-from tests.browser import HANDLE, TYPESET
+from tests.browser import HANDLE, IS_LAB, TYPESET
 from tests.stub import chunk, sse
 from tests.widgets.driving import AWKWARD
 
@@ -174,3 +174,53 @@ def test_work_that_goes_on_can_always_be_stopped(notebook, stub, how):
         notebook.page.wait_for_timeout(500)
     notebook.wait_until("not running()")
     assert notebook.evaluate("len(first.last_run)") == len(stub.bodies) < 200
+
+
+def test_keys_pressed_in_a_menu_stay_there(notebook):
+    panel = open_panel(notebook)
+    menu = panel.locator(".llmlab-setting-top_k select")
+    menu.focus()
+    notebook.page.keyboard.type("dd", delay=50)
+    notebook.wait_until("lab.settings.top_k == 0")
+    notebook.page.keyboard.press("ArrowDown")
+    notebook.wait_until("lab.settings.top_k == 50")
+    expect(menu).to_be_focused()
+
+
+def test_a_refused_number_stops_run_and_the_key_line_follows_the_environment(notebook, stub):
+    panel = open_panel(notebook, f"'vllm/m', base_url={stub.url!r}, store=False")
+    panel.locator(".llmlab-setting-top_p input").fill("7")
+    click(panel, "Run")
+    expect(panel.locator(".llmlab-message-error")).to_contain_text("Mend the top_p box")
+    expect(panel.locator(".llmlab-setting-top_p input")).to_have_value("7")
+    assert not stub.bodies
+    notebook.run("lab.use('groq/m')")
+    expect(panel).to_contain_text("GROQ_API_KEY is not set")
+    notebook.run("import os; os.environ['GROQ_API_KEY'] = 'unused'")
+    expect(panel).to_contain_text("GROQ_API_KEY is set")
+
+
+# Colab's page can't be had here. This kernel has its name, and loses what it is reported to lose.
+LIKE_COLAB = """
+import sys, threading, types, ipywidgets
+sys.modules["google.colab"] = types.ModuleType("google.colab")
+send = ipywidgets.Widget._send
+ipywidgets.Widget._send = lambda *a, **k: threading.current_thread() is threading.main_thread() and send(*a, **k)
+"""
+
+
+@pytest.mark.skipif(IS_LAB, reason="needs Colab's pins")
+def test_streams_stop_and_sweeps_show_where_a_thread_s_updates_are_lost(notebook, stub):
+    notebook.run(LIKE_COLAB)
+    panel = open_panel(notebook, f"'vllm/m', base_url={stub.url!r}, store=False")
+    stub.reply = lambda _: sse(*(chunk(f" word{number}") for number in range(3000)), pause=0.05)
+    click(panel, "Run")
+    expect(panel.locator(".llmlab-output:visible")).to_contain_text("word20")
+    click(panel, "Stop")
+    expect(panel.get_by_role("status")).to_have_text("Stopped.")
+    expect(panel.get_by_role("button", name="Run", exact=True)).to_be_enabled()
+    stub.reply = lambda body: f"reply {body['seed']}"
+    click(panel, "Sweep")
+    click(panel, "Run sweep")
+    expect(panel.locator("img.llmlab-plot")).to_be_visible()
+    expect(panel.get_by_role("button", name="Run sweep")).to_be_enabled()
