@@ -9,6 +9,7 @@ CELLS = {
     "refusal": "from llmlab import *\nLab('groq/m', api_key='unused').sweep('Hi', 'top_k')",
     "setting": "def helper():\n    return Settings(top_p=2)\nhelper()",
     "stage": (
+        "from llmlab.sampling import stage\n"
         "@stage(grid=[1, 2])\ndef broken(scores, value, history):\n    return scores[10**9]\n"
         "Lab(stages=[broken]).explore({'a': 0.6, 'b': 0.4}, broken=1)"
     ),
@@ -32,6 +33,6 @@ def test_a_refusal_is_its_sentence(tracebacks):
 
 def test_a_fault_in_the_user_s_code_shows_where_it_arose(tracebacks):
     where, sentence = tracebacks["stage"]
-    assert "line 3, in broken" in where and "return scores[10**9]" in where
+    assert "line 4, in broken" in where and "return scores[10**9]" in where
     assert "raised IndexError" in sentence
     assert "Traceback" in "".join(tracebacks["own"])
