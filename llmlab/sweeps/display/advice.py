@@ -2,11 +2,13 @@
 
 import numpy as np
 
+from llmlab.analysis.breakdowns import troubles
 from llmlab.analysis.differences import MISSING_ROWS, NEARLY_SAME, OTHER_MODEL, SAME, margin_in_words
-from llmlab.analysis.metrics import Metric
+from llmlab.analysis.measure import Measure
+from llmlab.analysis.metrics import NONSENSE
 from llmlab.analysis.samples import Samples
-from llmlab.analysis.selection import Selection
-from llmlab.analysis.summary import exempt
+from llmlab.analysis.selection import Selection, halved_by
+from llmlab.analysis.summary import draws_of, exempt
 from llmlab.protocol import ConditionInfo, RunInfo
 from llmlab.protocol.notes import listed
 from llmlab.sweeps.display.captions import number, span
@@ -25,8 +27,29 @@ _OBSTACLES = {
 }
 
 
-def advice(selection: Selection, metric: Metric, samples: Samples) -> tuple[str, list[str]]:
+def advice(selection: Selection, metric: Measure, samples: Samples) -> tuple[str, list[str]]:
     """A headline, and the sentences that back it."""
+    headline, (standing, *lines) = _verdict(selection, metric, samples)
+    info, trouble = samples.info, troubles(samples)
+    if own := trouble[selection.winner]:
+        if selection.beaten and not selection.withheld:
+            headline = f"{info.conditions[selection.winner].title} comes first, but its text {own}"
+        return headline, [standing, f"But its text {own}, so read its replies before you use it.", *lines]
+    if metric.fooled and np.isnan(NONSENSE.of(samples)[samples.group == selection.winner]).all():
+        lines.insert(0, f"Nonsense can do well on {metric.name}, so read its replies before you use it.")
+    if selection.passed_over:
+        standing = f"Where the text holds together, {standing}"
+        means = selection.points["mean"]
+        others = [f"{info.labels[n]} ({number(means[n])}, but its text {trouble[n]})" for n in selection.passed_over]
+        lines.insert(0, f"That passes over {_named(others)}.")
+        if selection.gaps.empty:
+            headline = f"Use {info.conditions[selection.winner].title}: only there does the text hold together"
+    elif broken := [info.labels[n] for n in selection.ties if trouble[n]]:
+        lines.insert(0, f"Among its ties, the text falls apart or loops for {_named(broken)}.")
+    return headline, [standing, *lines]
+
+
+def _verdict(selection: Selection, metric: Measure, samples: Samples) -> tuple[str, list[str]]:
     info = samples.info
     labels, standing = info.labels, _standing(selection, metric, info)
     for verdict, (headline, cause) in _OBSTACLES.items():
@@ -44,8 +67,8 @@ def advice(selection: Selection, metric: Metric, samples: Samples) -> tuple[str,
         lines.append(f"These samples can't tell it from {_named(ties)}.{_stakes(selection, metric, samples)}")
     if np.isfinite(selection.held_out) and (ties or beaten):
         lines.append(
-            f"Expect about {number(selection.held_out)}: that is what the winner of half the {samples.over} scored on "
-            "the other half. A winner's own score includes its luck."
+            f"Expect about {number(selection.held_out)}: that is what the winner of half the "
+            f"{halved_by(samples, metric)} scored on the other half. A winner's own score includes its luck."
         )
     scope = "prompts like these" if samples.over == "prompts" else "these prompts; others may behave differently"
     return _headline(info, selection.winner, ties, beaten), [*lines, f"This describes {scope}."]
@@ -72,7 +95,7 @@ def _headline(info: RunInfo, winner: int, ties: list[str], beaten: list[str]) ->
     return f"Use {title}, or any of {others if len(others) <= _MOST_IN_A_HEADLINE else f'its {len(ties)} ties'}"
 
 
-def _remedies(samples: Samples, metric: Metric) -> list[str]:
+def _remedies(samples: Samples, metric: Measure) -> list[str]:
     lacks_figure = np.isnan(metric.of(samples)) & ~exempt(samples, metric)
     is_final = samples.frame["error_kind"].notna().to_numpy()
     causes = {
@@ -92,7 +115,7 @@ def _named(names: list[str]) -> str:
     return listed(names) if len(listed(names)) <= _MOST_IN_A_SENTENCE else f"{len(names)} others"
 
 
-def _standing(selection: Selection, metric: Metric, info: RunInfo) -> str:
+def _standing(selection: Selection, metric: Measure, info: RunInfo) -> str:
     point = selection.points.iloc[selection.winner]
     interval = f"95% interval {span(point['low'], point['high'])}" if np.isfinite(point["low"]) else "no interval"
     if point["low"] == point["high"]:
@@ -104,7 +127,7 @@ def _standing(selection: Selection, metric: Metric, info: RunInfo) -> str:
     return f"{info.conditions[selection.winner].title} comes {rank} on {info.marked(metric.name)}: {figures}."
 
 
-def _stakes(selection: Selection, metric: Metric, samples: Samples) -> str:
+def _stakes(selection: Selection, metric: Measure, samples: Samples) -> str:
     """How much a tie could still lose by."""
     tied = selection.gaps.loc[selection.ties]
     worst = tied["high"].max() if selection.minimize else tied["low"].min()
@@ -113,7 +136,8 @@ def _stakes(selection: Selection, metric: Metric, samples: Samples) -> str:
     margin = abs(np.log(worst) if metric.in_logs else worst)
     loss = margin_in_words(margin, metric)
     return (
-        f" A tied {_noun(samples.info)} could still be worse by up to {loss}; more {samples.over} would narrow that."
+        f" A tied {_noun(samples.info)} could still be worse by up to {loss}; "
+        f"more {draws_of(samples, metric)} would narrow that."
         if margin
         else ""
     )
