@@ -138,7 +138,7 @@ class Notebook:
         faults = []
         for dark in (True, False):
             self.set_dark(dark)
-            faults += [f"{'dark' if dark else 'light'}: {fault}" for fault in illegible(element)]
+            faults += [f"{'dark' if dark else 'light'}: {fault}" for fault in dict.fromkeys(illegible(element))]
         assert not faults, "\n".join(faults)
 
     def set_dark(self, dark):

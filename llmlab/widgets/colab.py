@@ -27,14 +27,14 @@ class Refresh(w.Box):  # type: ignore[misc]
             widget.observe(self._note)
             widget.layout.observe(self._note)
         button = w.Button(description="Refresh", tooltip="Show what has happened in the background.")
-        button.on_click(self._send)
+        button.on_click(self._resend)
         super().__init__([w.HTML(render("widgets/pulse"), layout={"display": "none"}), button])
 
     def _note(self, change: Any) -> None:
         if threading.current_thread() is not threading.main_thread() and change.name in change.owner.keys:
             self._missed.put((change.owner, change.name))
 
-    def _send(self, _: object) -> None:
+    def _resend(self, _: object) -> None:
         names: dict[Any, set[str]] = {}
         for _ in range(self._missed.qsize()):
             widget, name = self._missed.get()

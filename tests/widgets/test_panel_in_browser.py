@@ -39,10 +39,10 @@ def assert_literal(element):
 def test_dragging_running_and_stopping_the_real_model(notebook):
     panel = open_panel(notebook, "settings=Settings(top_p=0.333, top_k=5000, max_tokens=8)")
     notebook.drag("temperature", 0.5)
-    notebook.wait_until("lab.settings.temperature == 1")
-    notebook.drag("frequency_penalty", 0.25)
-    notebook.wait_until("lab.settings.frequency_penalty == exact(-1)")
-    expect(panel.locator(".llmlab-request:visible")).to_contain_text('"frequency_penalty": -1')
+    notebook.wait_until("abs(lab.settings.temperature - 1) < 0.04")  # to within a few pixels
+    notebook.drag("frequency_penalty", 0)
+    notebook.wait_until("lab.settings.frequency_penalty == exact(-2)")
+    expect(panel.locator(".llmlab-request:visible")).to_contain_text('"frequency_penalty": -2')
     notebook.run("lab.settings.min_p = 0.0123")
     expect(panel.locator(".llmlab-setting-min_p input")).to_have_value("0.0123")
     click(panel, "Run")
