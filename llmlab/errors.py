@@ -30,7 +30,7 @@ class LabError(Exception):
 
     def _render_traceback_(self) -> list[str]:
         """What IPython shows: the sentence, after any code of the user's that llmlab called and that failed."""
-        lines = [line.rstrip("\n") for line in _frames_called_by_llmlab(self).format()]
+        lines = [line.rstrip("\n") for line in frames_called_by_llmlab(self).format()]
         return [*lines, f"{type(self).__name__}: {self}"]
 
 
@@ -138,7 +138,8 @@ class ProviderUnusable(RequestFailed):
     """
 
 
-def _frames_called_by_llmlab(error: BaseException) -> traceback.StackSummary:
+def frames_called_by_llmlab(error: BaseException) -> traceback.StackSummary:
+    """Where the error, or its cause, passed through someone else's code that llmlab had called. The outermost first."""
     frames = []
     for raised in filter(None, (error, error.__cause__)):
         for frame, line in traceback.walk_tb(raised.__traceback__):

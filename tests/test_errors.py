@@ -3,6 +3,7 @@
 import nbformat
 import pytest
 
+from llmlab import Lab
 from llmlab.cli.lessons import execute
 
 CELLS = {
@@ -36,3 +37,12 @@ def test_a_fault_in_the_user_s_code_shows_where_it_arose(tracebacks):
     assert "line 4, in broken" in where and "return scores[10**9]" in where
     assert "raised IndexError" in sentence
     assert "Traceback" in "".join(tracebacks["own"])
+
+
+def test_a_scorer_s_fault_says_where_it_arose(stub):
+    def picky(row):
+        return 1 / (row.value - 1)
+
+    run = Lab("vllm/m", base_url=stub.url).sweep("Hi", "temperature", [1, 2], samples=2).score(picky=picky)
+    (note,) = [note for note in run.notes if note.kind == "scorer raised"]
+    assert f"(in picky, line {picky.__code__.co_firstlineno + 1})" in note

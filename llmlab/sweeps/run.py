@@ -290,13 +290,13 @@ class Run:
         samples, (up, across) = measuring(self.frame, self.info, [quality, against], over)
         return plot_tradeoff(samples, up, Look(ax, title, color, label, shown=True), against=across)
 
-    def grid(self, *, prompts: int | str | Sequence[str] = 5, samples: int = 3, characters: int = 600) -> Html:
+    def grid(self, *, prompts: int | str | Sequence[str] = 5, samples: int = 3, characters: int = 4000) -> Html:
         """Replies side by side, with a column per condition.
 
         Args:
             prompts: How many, or their ids.
             samples: How many of each.
-            characters: The most to show of one text.
+            characters: The most to show of one text. A longer one loses its middle.
 
         Example:
             run.grid(prompts=["q7"], samples=8)

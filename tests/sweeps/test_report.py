@@ -119,7 +119,7 @@ def test_markup_stays_text_everywhere():
 
 def test_the_grid_marks_shared_openings_and_what_went_wrong():
     rows = {"1": "The sea rose", "2": "The seal dived", "3": {"text": "Half", "error": "closed"}, "4": None}
-    rows |= {"5": {"text": "", "finish_reason": "length"}, "6": "x" * 700}
+    rows |= {"5": {"text": "", "finish_reason": "length"}, "6": "x" * 4090 + " loop loop"}
     run = sweep(lambda label, *_: rows[label], list(rows), prompts=7, samples=1)
     page = run.grid(prompts="p6").markup
     for expected in (
@@ -128,7 +128,8 @@ def test_the_grid_marks_shared_openings_and_what_went_wrong():
         "failed: closed",
         "not run",
         "empty · cut off",
-        "100 more characters",
+        "[100 more characters] … xx",
+        "x loop loop",
     ):
         assert expected in page
     assert re.findall(r"Prompt \d", page) == ["Prompt 6"]

@@ -4,15 +4,14 @@ import re
 
 import pytest
 
+from tests.browser import lab_only
+
 pytestmark = pytest.mark.slow
 
 MERITS = {0.1257: "fair", 0.6257: "good"}
 CELLS = (
     "window.jupyterapp.shell.currentWidget.content.widgets.map(cell => cell.model.type + cell.model.sharedModel.source)"
 )
-SMALLEST_TEXT = """board => Math.min(...[...board.querySelectorAll("*")]
-    .filter(one => one.checkVisibility() && [...one.childNodes].some(node => node.nodeType == 3 && node.data.trim()))
-    .map(one => parseFloat(getComputedStyle(one).fontSize)))"""
 
 
 @pytest.fixture
@@ -40,6 +39,7 @@ def good_is_left(board):
     return board.locator(".llmlab-rating-reply").first.inner_text().startswith("good <b>tale</b> $x$")
 
 
+@lab_only
 def test_mouse_and_keys_pick_blind_and_the_picks_survive_a_restart(notebook, rate):
     board, page = rate(), notebook.page
     cells = page.evaluate(CELLS)
@@ -68,9 +68,7 @@ def test_mouse_and_keys_pick_blind_and_the_picks_survive_a_restart(notebook, rat
         assert not re.search(r"temperature|\.[16]257", board.evaluate("board => board.outerHTML"))
     assert "The leader is clear" in board.inner_text()
     assert page.evaluate(CELLS) == cells
-    for dark in (True, False):
-        notebook.set_dark(dark)
-        assert board.evaluate(SMALLEST_TEXT) >= 12
+    notebook.assert_legible(board)
 
     page.evaluate("window.jupyterapp.shell.currentWidget.sessionContext.restartKernel()")
     wait_for_picks(rate(), 10)
@@ -80,10 +78,8 @@ def test_mouse_and_keys_pick_blind_and_the_picks_survive_a_restart(notebook, rat
 def test_keys_pressed_while_the_kernel_is_busy_pick_only_the_pair_on_show(notebook, rate):
     board = rate()
     board.locator(".llmlab-rating-prompt").click()
-    notebook.page.evaluate(
-        """() => { window.jupyterapp.shell.currentWidget.sessionContext.session.kernel.requestExecute({
-            code: "import os, time\\nwhile not os.path.exists('go'): time.sleep(0.05)"}) }"""
-    )
+    notebook.assert_legible(board)
+    notebook.start("import os, time\nwhile not os.path.exists('go'): time.sleep(0.05)")
     for key in "1212":
         notebook.page.keyboard.press(key)
     (notebook.folder / "go").touch()

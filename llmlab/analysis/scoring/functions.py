@@ -13,7 +13,7 @@ import pandas as pd
 from llmlab.analysis.scoring.scorer import Scored, Scorer
 from llmlab.analysis.scoring.source import rule_of
 from llmlab.analysis.words import Flags
-from llmlab.errors import InputError
+from llmlab.errors import InputError, frames_called_by_llmlab
 from llmlab.protocol.notes import Note, counted
 from llmlab.settings.catalogue import suggest
 
@@ -98,7 +98,8 @@ class Function(Scorer):
                 scores.append(as_score(self.function(row)))
             except Exception as error:
                 scores.append(None)
-                errors[place] = f"{type(error).__name__}: {str(error)[:400]}"
+                where = "" if errors else _where(error)  # only the first is shown
+                errors[place] = f"{type(error).__name__}: {str(error)[:400]}{where}"
         return scores, errors
 
     def _declares_bool(self) -> bool:
@@ -122,6 +123,12 @@ def as_score(score: object) -> float | None:
     if not isinstance(score, Real):
         raise TypeError(f"a scorer must return a number, True, False or None, not a {type(score).__name__}")
     return None if math.isnan(score) else float(score)
+
+
+def _where(error: Exception) -> str:
+    frames = frames_called_by_llmlab(error)
+    own = [frame for frame in frames if frame.filename == frames[0].filename]  # not the libraries that it called
+    return f" (in {own[-1].name}, line {own[-1].lineno})" if own else ""
 
 
 def _settle_errors(

@@ -138,4 +138,8 @@ def _flag(row: dict[Any, Any], text: str) -> str:
 
 
 def _shortened(text: str, characters: int) -> str:
-    return text if len(text) <= characters else f"{text[:characters]} … [{len(text) - characters:,} more characters]"
+    """The end stays, since that is where a loop or an answer is."""
+    if (extra := len(text) - characters) <= 0:
+        return text
+    head = characters - characters // 2
+    return f"{text[:head]} … [{extra:,} more characters] … {text[head + extra :]}"
