@@ -13,9 +13,9 @@ LabError
     └── ProviderUnusable    every further request would fail too, so a sweep stops
 """
 
+import itertools
 import sys
 import traceback
-from itertools import dropwhile
 
 
 class LabError(Exception):
@@ -144,6 +144,6 @@ def frames_called_by_llmlab(error: BaseException) -> traceback.StackSummary:
     for raised in filter(None, (error, error.__cause__)):
         for frame, line in traceback.walk_tb(raised.__traceback__):
             frames.append((frame.f_globals.get("__name__", "").partition(".")[0], frame, line))
-    within = dropwhile(lambda entry: entry[0] != "llmlab", frames)
+    within = itertools.dropwhile(lambda entry: entry[0] != "llmlab", frames)
     plumbing = {"llmlab", *sys.stdlib_module_names}
     return traceback.StackSummary.extract((frame, line) for package, frame, line in within if package not in plumbing)

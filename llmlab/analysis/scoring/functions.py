@@ -92,7 +92,7 @@ class Function(Scorer):
         """The scores, and by position the errors that the function raised."""
         if hasattr(self.function, "score_frame"):
             return list(map(as_score, self.function.score_frame(rows))), {}
-        scores, errors = list[float | None](), {}
+        scores, errors = list[float | None](), dict[int, str]()
         for place, row in enumerate(each_row(rows)):
             try:
                 scores.append(as_score(self.function(row)))
