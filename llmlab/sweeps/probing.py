@@ -12,7 +12,7 @@ from llmlab.errors import SweepRefused
 from llmlab.probe.trials import most_requests, probe
 from llmlab.protocol import Emit, Note, Notice, Request
 from llmlab.settings.extra import Extra
-from llmlab.sweeps.checks import takers
+from llmlab.sweeps.checks import alternatives
 from llmlab.sweeps.plan import Plan
 
 
@@ -70,12 +70,10 @@ class Probes:
                     client.store.add_finding(doubt.key(), finding)
             evidence = finding["evidence"].rstrip(".")
             if finding["verdict"] in ("ignored", "rejected"):
-                raise SweepRefused(
-                    f"The server {finding['verdict']} {name} when probed through the {client.target.profile.name} "
-                    f"profile: {evidence}. Its own profile may know another name for it. {takers(client, name)} "
-                    "check=False sweeps without this probe.",
-                    name,
-                )
+                profile = client.target.profile
+                seen = f"The server {finding['verdict']} {name} when probed through the {profile.name} profile"
+                advice = [profile.if_ignored, alternatives(client, name), "check=False sweeps without this probe."]
+                raise SweepRefused(f"{seen}: {evidence}. {' '.join(filter(None, advice))}", name)
             if finding["verdict"] == "inconclusive":
                 fact = f"A probe could not tell whether the server honours {name}."
                 notes.append(Note("inconclusive probe", fact, quote=f"What it saw: {evidence}."))
