@@ -83,7 +83,7 @@ class AskTab:
             set_visible(self._trace_fold, False)
             return
         fields = {name: json.dumps(value, ensure_ascii=False) for name, value in request.body.items()}
-        settings = {step.field for step in request.steps}
+        settings = {step.field.partition(".")[0] for step in request.steps if step.field}
         self.request.value = render("widgets/request", request=request, fields=fields, settings=settings)
         self.trace.value = request_html(request)
         set_visible(self._trace_fold, True)

@@ -2,13 +2,15 @@
 
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any, get_args
 
 import ipywidgets as w
 
 from llmlab.errors import InputError
 from llmlab.protocol import TraceStep
-from llmlab.providers import Target, build_request, drop_reason
+from llmlab.providers import Target, drop_reason
+from llmlab.providers.steps import step_of
 from llmlab.sampling.parameter import Listing
 from llmlab.settings import DEFAULT, OFF, PARAMETERS, Parameter, Settings, State, normalize, state_of, stored_as_written
 from llmlab.settings.catalogue import LISTINGS, is_folded, parameters, stage_of
@@ -75,22 +77,17 @@ class ParameterControl(Bound):
         )
 
     def depends_on(self, name: str) -> bool:
-        # Some providers need other values at temperature 0.
-        return name == self._switch or (self._target is not None and name == "temperature")
+        return name == self._switch or self._target is not None  # a provider's rule may look at any other setting
 
     def _step(self, settings: Settings) -> TraceStep:
-        """From stored to sent, in a request that no other row's fault can spoil."""
-        name = self.parameter.name
-        number = normalize(settings).get(name)
+        name, numbers = self.parameter.name, {self.parameter.name: None} | normalize(settings)
         if self._target is None:
-            return TraceStep(name, None, number, number, name)
-        needed = {key: getattr(settings, key) for key in (name, self._switch)}
-        alone = Settings(**({"temperature": 0} if normalize(settings)["temperature"] == 0 else {}) | needed)
+            return TraceStep(name, None, numbers[name], numbers[name], name)
         try:
-            steps = build_request(self._target, "any prompt", alone).steps
+            step = step_of(self._target, name, getattr(settings, name), numbers, is_raw=False)
         except InputError as error:
-            return TraceStep(name, None, number, None, None, str(error))
-        return next((step for step in steps if step.parameter == name), TraceStep(name, None, None, None, None))
+            return TraceStep(name, None, numbers[name], None, None, str(error))
+        return replace(step, sent=None, reason="") if step.is_code else step  # a code for "off" is no value
 
     def _states(self) -> list[tuple[str, State]]:
         step = self._step(Settings(**{self.parameter.name: DEFAULT}))

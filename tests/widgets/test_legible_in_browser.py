@@ -60,4 +60,4 @@ def test_the_explorer_and_the_tree(notebook, call):
     expect(output.locator(".llmlab-parameter")).to_have_count(8)
     notebook.assert_legible(output)
     output.locator(".llmlab-controls").evaluate("controls => controls.style.width = '420px'")
-    assert output.locator(".llmlab-controls").bounding_box()["height"] <= 8 * 50 + 30  # and the menu
+    assert max(row.bounding_box()["height"] for row in output.locator(".llmlab-parameter").all()) <= 50
