@@ -1,5 +1,7 @@
 """Which condition to use and how sure that is, in sentences."""
 
+from typing import Any
+
 import numpy as np
 
 from llmlab.analysis.breakdowns import troubles
@@ -12,6 +14,7 @@ from llmlab.analysis.summary import draws_of, exempt
 from llmlab.protocol import ConditionInfo, RunInfo
 from llmlab.protocol.notes import listed
 from llmlab.sweeps.display.captions import number, span
+from llmlab.sweeps.display.tuned import tuned_advice
 
 _MOST_IN_A_HEADLINE = 60  # characters of ties
 _MOST_IN_A_SENTENCE = 160
@@ -44,7 +47,7 @@ def advice(selection: Selection, metric: Measure, samples: Samples) -> tuple[str
         lines.insert(0, f"That passes over {_named(others)}.")
         if selection.gaps.empty:
             headline = f"Use {info.conditions[selection.winner].title}: only there does the text hold together"
-    elif broken := [info.labels[n] for n in selection.ties if trouble[n]]:
+    elif not selection.duels and (broken := [info.labels[n] for n in selection.ties if trouble[n]]):
         lines.insert(0, f"Among its ties, the text falls apart or loops for {_named(broken)}.")
     return headline, [standing, *lines]
 
@@ -56,6 +59,9 @@ def _verdict(selection: Selection, metric: Measure, samples: Samples) -> tuple[s
         if unsettled := selection.with_verdict(verdict):
             remedies = _remedies(samples, metric) if verdict == MISSING_ROWS else ["Draw all the rows afresh."]
             return headline, [standing, cause.format(_named([labels[number] for number in unsettled])), *remedies]
+    if selection.duels:
+        headline, lines = tuned_advice(selection, metric, samples)
+        return headline, [standing, *lines]
     ties, beaten = ([labels[number] for number in numbers] for numbers in (selection.ties, selection.beaten))
     if ties and len(selection.with_verdict(SAME, NEARLY_SAME)) == len(selection.gaps):
         how = "the same" if len(selection.with_verdict(SAME)) == len(ties) else "almost the same"
@@ -76,10 +82,20 @@ def _verdict(selection: Selection, metric: Measure, samples: Samples) -> tuple[s
 
 def as_code(condition: ConditionInfo, *, texts: bool = True) -> str:
     """What it sent, as keywords for an SDK."""
-    fields = {name: value for name, value in condition.fields.items() if texts or isinstance(value, int | float)}
+    fields = condition.fields if texts else _numbers_in(condition.fields)
     code = ", ".join(f"{name}={value!r}" for name, value in ({"model": condition.model} | fields).items())
-    hidden = [name for name in condition.fields if name not in fields]
+    hidden = [
+        f"more of {name}" if name in fields else name
+        for name, value in condition.fields.items()
+        if name not in fields or fields[name] != value
+    ]
     return f"{code}  # and {listed(hidden)}" if hidden else code
+
+
+def _numbers_in(fields: dict[str, Any]) -> dict[str, Any]:
+    """With those of `options`, where Ollama has its settings. The keys of any other table could be the user's text."""
+    numbers: dict[str, Any] = {name: value for name, value in fields.items() if isinstance(value, int | float)}
+    return numbers | ({"options": _numbers_in(fields["options"])} if isinstance(fields.get("options"), dict) else {})
 
 
 def _headline(info: RunInfo, winner: int, ties: list[str], beaten: list[str]) -> str:
