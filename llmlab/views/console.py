@@ -72,7 +72,7 @@ class Painter:
             self._bar.write(printable(text), file=_side_channel())
 
     def _advance(self, progress: Progress) -> None:
-        from tqdm.auto import tqdm
+        from tqdm import tqdm
 
         in_bytes, reached = progress.unit == "B", min(progress.done + progress.underway, progress.total)
         words = {
@@ -85,6 +85,7 @@ class Painter:
             # With miniters=0 the clock runs on while the count stands still.
             look = {"unit": progress.unit, "unit_scale": in_bytes, "leave": False, "miniters": 0, "smoothing": 0}
             look |= words | {"bar_format": None if in_bytes else _COUNTED}
+            look |= {"file": _CellLine(), "ncols": 90, "ascii": False} if _is_in_notebook() else {}
             self._bar = tqdm(total=progress.total, initial=reached, disable=None, **look)  # not into a log file
         self._bar.set_description_str(words["desc"], refresh=False)
         self._bar.set_postfix_str(words["postfix"], refresh=False)
@@ -96,6 +97,23 @@ class Painter:
             self._mid_line = False
 
 
+class _CellLine:
+    """A terminal's last line, as an output that is redrawn in place. A widget would show an error after a reload."""
+
+    def __init__(self) -> None:
+        from IPython.display import display
+
+        self._output = display({"text/plain": ""}, raw=True, display_id=True)  # type: ignore[no-untyped-call]
+
+    def write(self, text: str) -> None:
+        if text:
+            self._output.update({"text/plain": text.strip()}, raw=True)
+
+
+def _is_in_notebook() -> bool:
+    return type(sys.stderr).__module__.startswith("ipykernel")
+
+
 def _side_channel() -> TextIO:
     """Where remarks go: not into a command's output, and not in a notebook's alarming red."""
-    return sys.stdout if type(sys.stderr).__module__.startswith("ipykernel") else sys.stderr
+    return sys.stdout if _is_in_notebook() else sys.stderr

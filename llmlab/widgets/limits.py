@@ -16,10 +16,10 @@ class PlainControl(Bound):
     """A box to type one setting into. Empty means not set."""
 
     def __init__(self, settings: Settings, name: str, *, placeholder: str, tooltip: str) -> None:
-        self.box = w.Text(continuous_update=False, placeholder=placeholder, tooltip=tooltip)
+        self.box = w.Text(continuous_update=False, placeholder=placeholder)
         self.remark = styled(w.HTML(), "remark")
         self._dropped: str | None = None
-        super().__init__(settings, name, [field(name, self.box), self.remark])
+        super().__init__(settings, name, [field(name, self.box, tooltip=tooltip), self.remark])
         styled(self, "field", "plain")
         self.on_edit(self.box, self.read)
 
