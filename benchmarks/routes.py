@@ -12,7 +12,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-CLOCK = time.process_time if os.environ.get('X_CPU') else time.perf_counter
+CLOCK = time.process_time if os.environ.get("X_CPU") else time.perf_counter
 LONG_OPENING = 128  # from this many shared tokens, a peer gains by reading them ahead
 
 
@@ -52,7 +52,9 @@ def openvino(job, report):
     options = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"} if job.exact else {}
     scheduling = genai.SchedulerConfig()
     scheduling.cache_size, scheduling.max_num_batched_tokens = 4, int(os.environ.get("X_TOK", 512))
-    scheduling.enable_prefix_caching = job.rows > 1 and (len(job.prompts[0]) >= LONG_OPENING or bool(os.environ.get("X_PC")))
+    scheduling.enable_prefix_caching = job.rows > 1 and (
+        len(job.prompts[0]) >= LONG_OPENING or bool(os.environ.get("X_PC"))
+    )
     pipeline = genai.ContinuousBatchingPipeline(job.model, scheduling, "CPU", options)
 
     def generate(requests):

@@ -10,6 +10,7 @@ from llmlab.analysis.scoring.expected import question_of
 from llmlab.analysis.summary import require
 from llmlab.errors import InputError
 from llmlab.protocol import ScoreInfo
+from llmlab.protocol.prompts import readable_prompt
 
 NO_ANSWER = "(no answer)"
 _COLUMNS = ["prompt_id", "prompt", "expected", "score", "failing", "n", "read", "conditions", "replies"]
@@ -44,13 +45,14 @@ def failures(samples: Samples, name: str | None = None, most: int | None = None)
     replies, labels = errors.fillna(samples.content).to_numpy(object), np.array(info.labels, object)[samples.group]
     read = frame[scoring.answer_column].fillna(NO_ANSWER).to_numpy(object) if scoring.answer_column else None
     expected = frame[scoring.expected_column].to_numpy(object) if scoring.expected_column in frame else None
-    ids, texts, lines = frame["prompt_id"].to_numpy(object), frame["prompt"].to_numpy(object), []
+    ids, texts, kinds = (frame[name].to_numpy(object) for name in ("prompt_id", "prompt", "prompt_kind"))
+    lines = []
     for prompt, figures in failing.iloc[:most].to_dict("index").items():
         own = order[places[prompt]]
         lines.append(
             {
                 "prompt_id": ids[own[0]],
-                "prompt": texts[own[0]],
+                "prompt": readable_prompt(texts[own[0]], kinds[own[0]]),
                 "expected": None if expected is None else " or ".join(question_of("", expected[own[0]]).answers),
                 "read": None if read is None else dict(Counter(read[own]).most_common()),
                 "conditions": dict(Counter(labels[np.sort(own)]).most_common()),

@@ -54,3 +54,17 @@ def prompt_columns(prompt: Prompt) -> dict[str, Any]:
 
 def prompt_from_columns(text: str, kind: str) -> Prompt:
     return json.loads(text) if kind == "messages" else Raw(text) if kind == "raw" else text
+
+
+def readable_prompt(text: str, kind: str | None) -> str:
+    """A row's prompt for a person, with a conversation as a line for each turn."""
+    return as_dialogue(json.loads(text)) if kind == "messages" else text
+
+
+def as_dialogue(messages: Sequence[Message]) -> str:
+    return "\n".join(f"{message.get('role')}: {content_of(message)}" for message in messages)
+
+
+def content_of(message: Message) -> str:
+    content = message.get("content") or message.get("tool_calls") or ""
+    return content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)

@@ -4,13 +4,13 @@ import json
 import re
 from difflib import SequenceMatcher
 from functools import cache, reduce
-from typing import Any
 
 import pandas as pd
 
 from llmlab.analysis.pairs import FORFEIT, OPEN, SAME, WALKOVER, Pair
 from llmlab.analysis.scoring.formats import calls_in, written_calls
 from llmlab.files.plain_columns import plain_values
+from llmlab.protocol.prompts import as_dialogue, content_of
 from llmlab.protocol.rows import CAUSED_BY_REPLY
 from llmlab.protocol.thoughts import without_thoughts
 
@@ -62,14 +62,8 @@ def _written(system: str | None, prompt: str, kind: str | None) -> tuple[str, st
     if kind != "messages":
         return system or "", prompt
     messages = json.loads(prompt)
-    opening = _content(messages.pop(0)) if messages[0].get("role") in ("system", "developer") else None
-    turns = (f"{message.get('role')}: {_content(message)}" for message in messages)
-    return "\n\n".join(filter(None, (system, opening))), "\n".join(turns)
-
-
-def _content(message: dict[str, Any]) -> str:
-    content = message.get("content") or message.get("tool_calls") or ""
-    return content if isinstance(content, str) else json.dumps(content, ensure_ascii=False)
+    opening = content_of(messages.pop(0)) if messages[0].get("role") in ("system", "developer") else None
+    return "\n\n".join(filter(None, (system, opening))), as_dialogue(messages)
 
 
 def _by_length(text: str) -> tuple[int, str]:

@@ -153,3 +153,14 @@ def test_code_without_texts_keeps_the_numbers_of_ollamas_options():
     fields = {"options": {"top_k": 5, "stop": ["secret"]}, "logit_bias": {"secret": -5}}
     code = as_code(ConditionInfo(provider="ollama", model="m", planned=1, fields=fields), texts=False)
     assert code == "model='m', options={'top_k': 5}  # and more of options and logit_bias"
+
+
+def test_a_conversation_reads_as_one_in_the_grid_and_the_failures(stub):
+    talk = [
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "content": "Yes?"},
+        {"role": "user", "content": "Go"},
+    ]
+    run = Lab("http/m", base_url=stub.url).sweep(talk, "temperature", [0, 1], samples=1, progress=False, check=False)
+    assert "user: Hi\nassistant: Yes?\nuser: Go" in run.grid().markup
+    assert run.score(never=lambda row: False).failures("never")["prompt"].item().startswith("user: Hi\nassistant")

@@ -12,6 +12,7 @@ from llmlab.analysis.words import split
 from llmlab.errors import InputError
 from llmlab.protocol import RunInfo
 from llmlab.protocol.notes import counted
+from llmlab.protocol.prompts import readable_prompt
 from llmlab.settings.stored import read_count
 from llmlab.sweeps.display.captions import joined
 from llmlab.views.html import Html, render
@@ -45,12 +46,11 @@ def grid_of(
     blocks = []
     for _, rows in shown.groupby("prompt_id", sort=False):
         lines = [_line(line, columns, info, characters) for _, line in rows.groupby("sample_id")]
-        wordings = dict(zip(rows["condition_id"], rows["prompt"], strict=True))
-        prompts_shown = (
-            [wordings.get(number, "") for number in columns]
-            if len(set(wordings.values())) > 1
-            else [rows["prompt"].iloc[0]]
+        wordings = dict(
+            zip(rows["condition_id"], map(readable_prompt, rows["prompt"], rows["prompt_kind"]), strict=True)
         )
+        distinct = set(wordings.values())
+        prompts_shown = [wordings.get(number, "") for number in columns] if len(distinct) > 1 else distinct
         headings = [_shortened(prompt, characters) for prompt in prompts_shown]
         blocks.append({"prompts": headings, "expected": _expected(rows.iloc[0], info, characters), "lines": lines})
     labels = info.labels

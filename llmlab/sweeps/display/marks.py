@@ -40,8 +40,10 @@ def _ring_broken(ax: Axes, points: pd.DataFrame) -> None:
     ax.scatter(broken["x"], broken["y"], s=260, facecolors="none", edgecolors=WARNING, linewidths=1.6, clip_on=False)
     to_fraction = (ax.transScale + ax.transLimits).transform
     for trouble, x, y in broken.drop_duplicates("trouble")[["trouble", "x", "y"]].itertuples(index=False):
-        offset, outline = -20 if to_fraction((x, y))[1] > 0.5 else 20, [withStroke(linewidth=3, foreground="white")]
-        place: dict[str, Any] = {"textcoords": "offset points", "ha": "center", "va": "center", "in_layout": False}
+        across, up = to_fraction((x, y))
+        offset, outline = -20 if up > 0.5 else 20, [withStroke(linewidth=3, foreground="white")]
+        side = "right" if across > 0.9 else "left" if across < 0.1 else "center"  # so that it stays in the picture
+        place: dict[str, Any] = {"textcoords": "offset points", "ha": side, "va": "center", "in_layout": False}
         ax.annotate(trouble, (x, y), (0, offset), **place, path_effects=outline, **font(SMALL, WARNING))
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import pandas as pd
 
+from llmlab.analysis.intervals import ALPHA
 from llmlab.protocol import RunInfo
 from llmlab.sweeps.display.captions import number, span
 
@@ -57,7 +58,7 @@ def differences_table(gaps: pd.DataFrame, parameter: str | None = None) -> Table
                 span(row["low"], row["high"]),
             ),
             (f"{row['pairs']:,}", ""),
-            (row["verdict"], "" if pd.isna(row["p_holm"]) else _p_value(row["p_holm"])),
+            (row["verdict"], _p_value(row["p_holm"], len(gaps))),
         ]
         for row in gaps.to_dict("records")
     ]
@@ -74,5 +75,9 @@ def _key_cells(row: dict[Any, Any], keys: dict[str, str]) -> list[tuple[str, str
     return [("" if pd.isna(row[key]) else row[key], "") for key in keys]
 
 
-def _p_value(p: float) -> str:
-    return "p < 0.001" if p < 0.001 else f"p = {p:.2g}"
+def _p_value(p: float, comparisons: int) -> str:
+    """An interval is for its line alone and p is for the whole table, so one can leave out 0 while p is large."""
+    if pd.isna(p):
+        return ""
+    figure = "p < 0.001" if p < 0.001 else f"p = {p:.2g}"
+    return f"{figure}, allowing for {comparisons} comparisons" if comparisons > 1 and p > ALPHA else figure
