@@ -12,7 +12,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
-CLOCK = time.process_time if os.environ.get('X_CPU') else time.perf_counter
 LONG_OPENING = 128  # from this many shared tokens, a peer gains by reading them ahead
 
 
@@ -51,8 +50,8 @@ def openvino(job, report):
     # Its weights are kept in 16 bits either way, which loses nothing of this model's.
     options = {"INFERENCE_PRECISION_HINT": "f32", "KV_CACHE_PRECISION": "f32"} if job.exact else {}
     scheduling = genai.SchedulerConfig()
-    scheduling.cache_size, scheduling.max_num_batched_tokens = 4, int(os.environ.get("X_TOK", 512))
-    scheduling.enable_prefix_caching = job.rows > 1 and (len(job.prompts[0]) >= LONG_OPENING or bool(os.environ.get("X_PC")))
+    scheduling.cache_size, scheduling.max_num_batched_tokens = 4, 512
+    scheduling.enable_prefix_caching = job.rows > 1 and len(job.prompts[0]) >= LONG_OPENING
     pipeline = genai.ContinuousBatchingPipeline(job.model, scheduling, "CPU", options)
 
     def generate(requests):
@@ -67,7 +66,7 @@ def openvino(job, report):
 
     def run(job):
         # Its cache serves only what was read before, so the shared opening is sent ahead.
-        if job.rows > 1 and scheduling.enable_prefix_caching:
+        if scheduling.enable_prefix_caching:
             generate([(job.prompts[0], 0, 1, 1)])
         return generate([(prompt, t, n, job.max_tokens) for t, n in _draws(job) for prompt in job.prompts])
 
@@ -82,7 +81,7 @@ def ctranslate2(job, report):
 
     words = json.loads((Path(job.model) / "vocabulary.json").read_bytes())
     # A copy on each core is faster than all cores on one batch, when there are batches enough.
-    copies = job.cores if job.rows > 1 and not os.environ.get("X_INTRA") else 1
+    copies = job.cores if len(job.temperatures) > job.cores else 1
     generator = ctranslate2.Generator(
         job.model, compute_type="float32", inter_threads=copies, intra_threads=job.cores // copies
     )
@@ -96,7 +95,7 @@ def ctranslate2(job, report):
                 static_prompt=[words[token] for token in job.prompts[0][:shared]] or None,
                 include_prompt_in_result=False,
                 max_length=job.max_tokens,
-                max_batch_size=int(os.environ.get("X_B", 128)),
+                max_batch_size=128,
                 sampling_topk=0 if temperature else 1,
                 sampling_temperature=temperature or 1,
                 end_token=[job.end],
@@ -115,9 +114,9 @@ def llamacpp(job, report):
     from tests.llamacpp import serve
 
     # Each slot reads a prompt for itself, so a long opening is best left to a few.
-    slots = min(job.rows, int(os.environ.get("X_B", 4 if job.opening >= LONG_OPENING else 32)))
+    slots = min(job.rows, 4 if job.opening >= LONG_OPENING else 32)
     if job.exact:
-        os.environ |= {"LLAMA_ARG_CACHE_TYPE_K": "f32", "LLAMA_ARG_CACHE_TYPE_V": "f32"}
+        os.environ |= {"LLAMA_ARG_CACHE_TYPE_K": "f32", "LLAMA_ARG_CACHE_TYPE_V": "f32", "LLAMA_ARG_FLASH_ATTN": "off"}
     context = max(map(len, job.prompts)) + job.max_tokens + 8
     with (
         serve(job.llama_server, job.model, slots, context=context, threads=job.cores) as url,
@@ -194,9 +193,9 @@ def main():
     with globals()[job.route](job, report) as run:
         run(SimpleNamespace(**vars(job) | other_text))
         print("ready", flush=True)
-        start = CLOCK()
+        start = time.perf_counter()
         lengths = run(job)
-        seconds = CLOCK() - start
+        seconds = time.perf_counter() - start
     # The greedy replies come first, and stand for all their samples.
     greedy = lengths[: len(job.prompts)] if len(lengths) < job.rows else []
     lengths += greedy * (job.samples - 1)

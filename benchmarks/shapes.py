@@ -32,6 +32,7 @@ class Shape:
     samples: int
     max_tokens: int
     system: str | None = None
+    heat_prompts: int | None = None  # a long shape picks its fastest peer on this many
     target: float | None = None  # times the rate of the fastest peer in float32
 
     def chats(self):
@@ -51,7 +52,7 @@ SHAPES = {
     "short": Shape("100 short prompts", SHORT[:100], (0.5, 1), 1, 12, target=1.8),
     "shared": Shape("a shared 1,200-token system prompt", SHORT[:12], (0.5, 1, 1.5), 4, 16, log(81), target=1.5),
     "stream": Shape("one streamed reply", (STORY,), (0.7,), 1, 64, target=1),
-    "facts": Shape("the default sweep of facts", FACTS, PARAMETERS["temperature"].grid, 8, 32),
+    "facts": Shape("the default sweep of facts", FACTS, PARAMETERS["temperature"].grid, 8, 32, heat_prompts=4),
     "crowded": Shape("128 rows on a 2,000-token prompt", (f"{log(132)}\nDescribe the keeper.",), (0.7, 1.2), 64, 48),
     "unshared": Shape("16 different 350-token prompts", LOGS, (0.5, 1), 2, 24),
     "long": Shape("8 replies of up to 400 tokens", ("Write a very long story in ten chapters.",), (0.7, 1), 4, 400),

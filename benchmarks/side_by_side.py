@@ -4,9 +4,10 @@ The method:
 - A run is a new process, with the model loaded and warmed up on other text. Its rate is the tokens in the replies
   over the whole call, reading the prompts included. llmlab goes from text to a frame; the peers are handed tokens.
 - In a heat, every peer does the shape once in float32, and once in 16 bits if it can. A run is stopped once it has
-  taken a quarter longer than the quickest peer in float32, and at least PATIENCE seconds.
-- Then llmlab and the fastest peer in float32 take turns, and their medians are compared. The heat doesn't count in
-  that, since picking its winner flatters the winner.
+  taken a quarter longer than the quickest peer in float32, and at least PATIENCE seconds. The heat of a long
+  shape is on its first few prompts.
+- Then llmlab and the fastest peer in float32 take turns for ROUNDS rounds, or for those that start within
+  ROUNDS_SECONDS, and their medians are compared. The heat doesn't count, since picking a winner flatters it.
 """
 
 import argparse
@@ -17,10 +18,11 @@ import statistics
 import subprocess
 import sys
 import tempfile
-from dataclasses import dataclass
+import time
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "ORT_DISABLE_TELEMETRY": "1"}
+os.environ |= {"HF_HUB_DISABLE_TELEMETRY": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "ORT_DISABLE_TELEMETRY": "1"}
 
 import psutil
 from huggingface_hub import snapshot_download
@@ -30,8 +32,9 @@ from llmlab.backends.local.loading import load
 from llmlab.protocol import ignore
 from tests.llamacpp import write_gguf
 
-PATIENCE = 8
+PATIENCE = 4
 ROUNDS = 3
+ROUNDS_SECONDS = 45
 USUAL = ("standard", "short", "shared", "stream", "facts")
 OFFLINE = ("unshare", "--user", "--map-root-user", "--net")  # OpenVINO has telemetry
 NAMES = {"openvino": "OpenVINO GenAI", "ctranslate2": "CTranslate2", "llamacpp": "llama.cpp"}
@@ -136,7 +139,6 @@ def main():
     parser.add_argument("--peers", type=Path, metavar="FOLDER", help="it has the environments `openvino` and `torch`")
     parser.add_argument("--llama-server", metavar="PATH", help="a llama-server compiled for this CPU")
     parser.add_argument("--shapes", nargs="+", choices=SHAPES, default=USUAL)
-    parser.add_argument("--rounds", type=int, default=ROUNDS)
     arguments = parser.parse_args()
     if arguments.llama_server and not arguments.peers:
         parser.error("--llama-server needs --peers, where its models are kept.")
@@ -154,10 +156,16 @@ def main():
     for shape in map(SHAPES.get, arguments.shapes):
         job = job_for(shape, model, arguments.llama_server)
         print(f"\n{shape.title} ({job['rows']:,} rows; the first prompt has {len(job['prompts'][0]):,} tokens)")
-        runs = {ours: []} | ({rival: []} if (rival := heat(peers, job)) else {})
-        for seed in range(arguments.rounds):
-            for route, done in runs.items():
-                done.append(route.run(job | {"seed": seed}))
+        if peers and shape.heat_prompts:
+            print(f"  The heat is on {shape.heat_prompts} prompts, and the medians are of all.")
+        rival = heat(
+            peers, job_for(replace(shape, prompts=shape.prompts[: shape.heat_prompts]), model, arguments.llama_server)
+        )
+        runs, deadline = {route: [] for route in (ours, rival) if route}, time.monotonic() + ROUNDS_SECONDS
+        for seed in range(ROUNDS):
+            if time.monotonic() < deadline:
+                for route, done in runs.items():
+                    done.append(route.run(job | {"seed": seed}))
         rate = show("llmlab, median", runs[ours])
         for run in runs[ours]:
             rows = [(job["prompts"][number], reply) for number, reply in run["replies"]]

@@ -63,7 +63,12 @@ def attention_inputs(queries: Queries, model: Architecture) -> dict[str, NDArray
         row = (tile[:, None] * model.kv_heads + kv_head) * height + place[:, None]
         results[token, :, block] = laid + row * group + member
         laid += tiles * height * model.heads
-    return inputs | {"padded_results": results, "results": results[:, :, :blocks].copy(), "blocks": np.array([blocks])}
+    results = results.reshape(1, tokens * model.heads, -1)
+    return inputs | {
+        "padded_results": results,
+        "results": results[0, :, :blocks].T.copy(),
+        "blocks": np.array([blocks]),
+    }
 
 
 def _blocks(queries: Queries) -> tuple[Integers, Integers, Integers, NDArray[np.bool_]]:

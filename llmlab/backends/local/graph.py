@@ -112,23 +112,27 @@ class _Builder:
             scores = op("Add", scores, self.input(f"{kind}.mask", 4, FLOAT))
         shares = op("Softmax", scores)
         mixed = self.reshape(op("MatMul", shares, op("Gather", values, slots)), -1, size)
-        return [mixed, *(self.reshape(op("ReduceMax", x, self.integers(-1)), -1) for x in (scores, shares))]
+        top_scores, top_shares = (op("ReduceMax", x, self.integers(-1)) for x in (scores, shares))
+        return [mixed, self.reshape(top_scores, -1), self.reshape(top_shares, -1, 1)]
 
     def joined(self, products: list[list[str]]) -> str:
         """A block weighs the sum of exp(score) over its keys, which is exp(top score) / top share.
 
-        Log, ReduceSum and a product of one row would be shorter, but their rounding depends on a tensor's shape.
+        Log and ReduceSum would be shorter, but their rounding may depend on a tensor's shape.
         """
-        op, results, first, last = self.op, self.input("results", 3), self.integers(0), self.integers(-1)
+        op, results, first, last = self.op, self.input("results", 2), self.integers(0), self.integers(-1)
         mixed, top_scores, top_shares = zip(*products, strict=True)
         # A block that a token lacks points at the last result, and this score gives it no weight.
         top_scores += (self.tensor("no score", np.array([-np.inf], np.float32)),)
         values, scores, shares = (op("Concat", *parts, axis=0) for parts in (mixed, top_scores, top_shares))
         weights = op("Softmax", op("Gather", scores, self.input("padded_results", 3)))
-        weights = op("Div", op("Slice", weights, first, self.input("blocks", 1), last), op("Gather", shares, results))
-        weights = op("Div", weights, op("Gather", op("CumSum", weights, last), last, axis=-1))
-        twice = self.reshape(op("Concat", weights, weights, axis=-1), 0, 0, 2, -1)
-        return op("Gather", op("MatMul", twice, op("Gather", values, results)), first, axis=2)
+        weights = op("Slice", weights, first, self.input("blocks", 1), last)
+        weights = op("Div", op("Transpose", weights, perm=[2, 1, 0]), op("Gather", shares, results))
+
+        def summed(by_block: str) -> str:
+            return op("Gather", op("CumSum", by_block, first), last)
+
+        return summed(op("Mul", op("Gather", values, results), op("Div", weights, summed(weights))))
 
     def feed_forward(self, x: str, name: str) -> str:
         hidden, wide = self.model.hidden, self.model.intermediate

@@ -151,7 +151,7 @@ def open_session(graph: Path) -> Any:
     # Naming a count also keeps the threads from being pinned to cores that others may be using.
     options.intra_op_num_threads = _threads()
     # A thread that spins for long while it waits takes the core from the one that it waits for.
-    options.add_session_config_entry("session.intra_op.spin_duration_us", os.environ.get("X_SPIN", "100"))
+    options.add_session_config_entry("session.intra_op.spin_duration_us", "100")
     options.add_session_config_entry("session.force_spinning_stop", "1")
     try:
         return runtime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])

@@ -8,14 +8,13 @@ import bisect
 import contextlib
 import itertools
 import math
-import os
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future, InvalidStateError, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
 from llmlab.backends.local.engine import Engine, Tokens
 from llmlab.backends.local.generation import Generation
@@ -25,9 +24,6 @@ from llmlab.sampling import Scores, log_sum_exp
 MAX_ROWS = 256  # a larger batch is no faster
 BUDGET_BYTES = 400_000_000  # for keys and values; a larger model gets 3/4 of its own size, if that much is free
 HEADROOM = 512  # a reply starts only if there is room for this many of its tokens, until shorter replies are seen
-
-T = TypeVar("T")
-R = TypeVar("R")
 
 
 @dataclass
@@ -46,12 +42,6 @@ class Branch:
     sequence: object
 
 
-class Turn(NamedTuple):
-    row: Generation
-    logits: Scores
-    log_total: float
-
-
 class Scheduler:
     def __init__(self, engine: Engine[Any], budget_bytes: int | None = None) -> None:
         self.counts = TokenCounts()
@@ -59,7 +49,6 @@ class Scheduler:
         budget_bytes = budget_bytes or min(max(BUDGET_BYTES, engine.weight_bytes * 3 // 4), engine.free_bytes // 2)
         self._budget_tokens = budget_bytes // engine.token_bytes
         self._thread = ThreadPoolExecutor(1, thread_name_prefix="llmlab-model")
-        self._helper = ThreadPoolExecutor(1, thread_name_prefix="llmlab-sampler")
         self._lock = threading.Lock()  # guards the next two; the rest belongs to the thread
         self._arrivals: list[Generation] = []
         self._busy = False
@@ -163,21 +152,24 @@ class Scheduler:
     def _write(self) -> None:
         """Let every row write a token, but for those that are retracing theirs."""
         due = []
-        log_totals = self._shared_out(log_sum_exp, self._logits)
-        for branch, logits, log_total in zip(self._branches, self._logits, log_totals, strict=True):
+        for branch, logits in zip(self._branches, self._logits, strict=True):
+            log_total = log_sum_exp(logits)
             if not math.isfinite(log_total):
                 raise ArithmeticError("its logits are not numbers. Its weights are damaged, or need float32.")
-            due += [Turn(row, logits, log_total) for row in branch.rows if len(row.generated) == branch.written]
+            due += [(row, logits, log_total) for row in branch.rows if len(row.generated) == branch.written]
         # Rows with one seed use the same noise, which stays cached while they come one after another.
-        due.sort(key=lambda turn: (turn.row.seed, len(turn.row.generated)))
-        # Users' stages may not be safe on two threads.
-        alone = any(turn.row.order.own for turn in due)
-        written = sum(map(_take, due) if alone else self._shared_out(_take, due))
-        self.counts.delivered += written
-        self._written += written
-        for row in (turn.row for turn in due if turn.row.finished):
-            self._finished += 1
-            _finish(row)
+        # A second thread makes this slower: NumPy's calls are too short to be worth passing the GIL.
+        for row, logits, log_total in sorted(due, key=lambda entry: (entry[0].seed, len(entry[0].generated))):
+            try:
+                if not row.done.done():
+                    row.write(logits, log_total)
+                    self.counts.delivered += 1
+                    self._written += 1
+                    if row.finished:
+                        self._finished += 1
+                        _finish(row)
+            except Exception as error:  # one row's trouble is its own
+                _finish(row, error)
         self._logits = []
         for branch in self._branches:
             branch.rows = [row for row in branch.rows if not row.done.done()]
@@ -207,14 +199,6 @@ class Scheduler:
                 self._logits.append(logits)
             self.counts.computed += len(forks)
 
-    def _shared_out(self, work: Callable[[T], R], items: list[T]) -> list[R]:
-        """Half is done on a second thread, since the engine's cores are idle meanwhile. NumPy lets both run."""
-        half = len(items) // 2
-        if half < int(os.environ.get("X_HALF", 4)):
-            return list(map(work, items))
-        second = self._helper.submit(list, map(work, items[half:]))
-        return [*map(work, items[:half]), *second.result()]
-
     def _running(self) -> list[Generation]:
         return [row for branch in self._branches for row in branch.rows]
 
@@ -228,19 +212,6 @@ class Scheduler:
         if len(needs) <= 1 or not overflows(len(needs)):
             return len(needs)
         return 1 + bisect.bisect_left(range(2, len(needs)), True, key=overflows)
-
-
-def _take(turn: Turn) -> bool:
-    """Says whether the row wrote a token."""
-    row = turn.row
-    if row.done.done():
-        return False
-    try:
-        row.write(turn.logits, turn.log_total)
-    except Exception as error:  # one row's trouble is its own
-        _finish(row, error)
-        return False
-    return True
 
 
 def _finish(row: Generation, error: Exception | None = None) -> None:

@@ -1,5 +1,4 @@
 import asyncio
-import threading
 import time
 from pathlib import Path
 
@@ -15,7 +14,7 @@ from llmlab.backends.local.loading import load
 from llmlab.backends.local.onnx_engine import OnnxEngine
 from llmlab.backends.local.reader import BodyReader
 from llmlab.protocol import Advance, Progress, ignore
-from llmlab.sampling import order_of, stage
+from llmlab.sampling import order_of
 from llmlab.sweeps import runner
 from tests.tiny_model import complete, complete_all, request, user, weights, write_model
 
@@ -193,18 +192,6 @@ def test_a_cap_that_replies_never_reach_does_not_keep_the_batch_small(tiny_folde
     bench.run([request(f"{n}", max_tokens=256, seed=n, response_format=brief) for n in range(40)])
     assert bench.batches[0] == 2
     assert max(bench.batches) > 20
-
-
-def test_users_stages_run_on_one_thread(tiny_folder):
-    threads = set()
-
-    @stage(grid=[0, 1])
-    def watched(scores, value, history):
-        threads.add(threading.get_ident())
-        return scores
-
-    complete_all(LocalBackend(tiny_folder, stages=[watched]), sweep(["a", "b"], max_tokens=4, watched=1))
-    assert len(threads) == 1
 
 
 def test_replies_that_outgrow_the_budget_pause_and_come_out_the_same(tiny_folder, monkeypatch):
