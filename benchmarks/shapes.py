@@ -12,6 +12,7 @@ import psutil
 
 from llmlab import prompt_set
 from llmlab.backends.local.architecture import Architecture
+from llmlab.backends.local.onnx_engine import open_session
 from llmlab.settings.catalogue import PARAMETERS
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -66,8 +67,10 @@ class Machine:
 
     @classmethod
     def measured(cls):
-        square, tall = np.ones((2048, 2048), np.float32), np.ones((2**17, 1024), np.float32)
-        return cls(2 * 2048**3 / _quickest(square, square), tall.nbytes / _quickest(tall, tall[0]))
+        """The best that NumPy or ONNX Runtime reaches, since either may lack this CPU's widest instructions."""
+        square, tall = np.ones((1536, 1536), np.float32), np.ones((2**17, 1024), np.float32)
+        seconds = min(_quickest(_onnx_product(square)), _quickest(lambda: square @ square))
+        return cls(2 * len(square) ** 3 / seconds, tall.nbytes / _quickest(lambda: tall @ tall[0]))
 
     def least_seconds(self, folder, rows):
         """For rows of (prompt, reply) tokens: to do their products, or to fetch the weights once for each step.
@@ -99,10 +102,21 @@ def own_peak_bytes():
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
-def _quickest(left, right):
+def _onnx_product(square):
+    from onnx import TensorProto, helper, numpy_helper
+
+    ends = [[helper.make_tensor_value_info(name, TensorProto.FLOAT, square.shape)] for name in "xy"]
+    product = helper.make_node("MatMul", ["x", "weights"], ["y"])
+    graph = helper.make_graph([product], "product", *ends, [numpy_helper.from_array(square, "weights")])
+    model = helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 21)])
+    session = open_session(model.SerializeToString())
+    return lambda: session.run(None, {"x": square})
+
+
+def _quickest(work):
     seconds = []
-    for _ in range(12):
+    for _ in range(20):
         start = time.perf_counter()
-        left @ right
+        work()
         seconds.append(time.perf_counter() - start)
     return min(seconds)

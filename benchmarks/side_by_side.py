@@ -4,7 +4,7 @@ The method:
 - A run is a new process, with the model loaded and warmed up on other text. Its rate is the tokens in the replies
   over the whole call, reading the prompts included. llmlab goes from text to a frame; the peers are handed tokens.
 - In a heat, every peer does the shape once in float32, and once in 16 bits if it can. A run is stopped once it has
-  taken a quarter longer than the quickest peer in float32, and at least PATIENCE seconds. The heat of a long
+  taken a tenth longer than the quickest peer in float32, and at least PATIENCE seconds. The heat of a long
   shape is on its first few prompts.
 - Then llmlab and the fastest peer in float32 take turns for ROUNDS rounds, or for those that start within
   ROUNDS_SECONDS, and their medians are compared. The heat doesn't count, since picking a winner flatters it.
@@ -34,7 +34,7 @@ from tests.llamacpp import write_gguf
 
 PATIENCE = 4
 ROUNDS = 3
-ROUNDS_SECONDS = 45
+ROUNDS_SECONDS = 35
 USUAL = ("standard", "short", "shared", "stream", "facts")
 OFFLINE = ("unshare", "--user", "--map-root-user", "--net")  # OpenVINO has telemetry
 NAMES = {"openvino": "OpenVINO GenAI", "ctranslate2": "CTranslate2", "llamacpp": "llama.cpp"}
@@ -119,7 +119,7 @@ def heat(routes, job):
     """Prints each route's run, and gives the fastest in float32."""
     finished = {}
     for route in routes:
-        limit = max(PATIENCE, 1.25 * min(run["seconds"] for run in finished.values())) if finished else None
+        limit = max(PATIENCE, 1.1 * min(run["seconds"] for run in finished.values())) if finished else None
         run = route.run(job, limit)
         show(route, [run]) if run else print(f"  {route!s:<38}stopped after {limit:.1f} s", flush=True)
         if run and route.exact:
@@ -151,11 +151,11 @@ def main():
     )
     if not arguments.llama_server:
         print("llama.cpp is left out." if peers else "The peers are left out: pass --peers and --llama-server.")
-    machine = Machine.measured()
-    print(f"This machine: {machine.flops / 1e9:.0f} GFLOP/s in float32, and {machine.bandwidth / 1e9:.0f} GB/s.")
     for shape in map(SHAPES.get, arguments.shapes):
         job = job_for(shape, model, arguments.llama_server)
         print(f"\n{shape.title} ({job['rows']:,} rows; the first prompt has {len(job['prompts'][0]):,} tokens)")
+        machine = Machine.measured()  # for each shape, since a shared machine's speed drifts
+        print(f"  This machine: {machine.flops / 1e9:.0f} GFLOP/s in float32, and {machine.bandwidth / 1e9:.0f} GB/s.")
         if peers and shape.heat_prompts:
             print(f"  The heat is on {shape.heat_prompts} prompts, and the medians are of all.")
         rival = heat(
