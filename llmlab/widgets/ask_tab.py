@@ -12,6 +12,7 @@ from llmlab.protocol import raw
 from llmlab.views.html import render
 from llmlab.widgets.activity import Activity
 from llmlab.widgets.parts import button, checkbox, field, fold, group, on_change, row, set_visible, styled
+from llmlab.widgets.wording import in_widget_terms
 
 if TYPE_CHECKING:
     from llmlab.chat.reply import Reply
@@ -44,8 +45,8 @@ class PromptBoxes:
 class AskTab:
     """`beside` goes next to the settings and `below` under them."""
 
-    def __init__(self, lab: "Lab", require_model: Callable[[], None]) -> None:
-        self._lab, self._require_model = lab, require_model
+    def __init__(self, lab: "Lab", require_ready: Callable[[], None], require_model: Callable[[], None]) -> None:
+        self._lab, self._require_ready, self._require_model = lab, require_ready, require_model
         self._partial = "", ""
         self.reply: Reply | None = None
         self.boxes = boxes = PromptBoxes()
@@ -65,6 +66,12 @@ class AskTab:
         ]
         self.below = [group("What will be sent", self.request, self._trace_fold)]
         on_change(self.refresh, *boxes.controls)
+        on_change(self.activity.messages.clear, *boxes.controls)
+
+    @property
+    def text(self) -> str:
+        """The reply's text, or as much as had come before Stop or an error."""
+        return self.reply.text if self.reply else self._partial[0]
 
     def refresh(self) -> None:
         """Follow a change of the prompt, the settings or the model. It sends nothing."""
@@ -72,11 +79,11 @@ class AskTab:
             self._require_model()
             request = self._lab.preview(self.boxes.prompt(), stream=True, **self.boxes.keywords())
         except LabError as error:
-            self.request.value = render("widgets/hint", text=f"Nothing yet. {error}")
+            self.request.value = render("widgets/hint", text=f"Nothing yet. {in_widget_terms(str(error))}")
             set_visible(self._trace_fold, False)
             return
         fields = {name: json.dumps(value, ensure_ascii=False) for name, value in request.body.items()}
-        settings = {step.field for step in request.steps}
+        settings = {step.field.partition(".")[0] for step in request.steps if step.field}
         self.request.value = render("widgets/request", request=request, fields=fields, settings=settings)
         self.trace.value = request_html(request)
         set_visible(self._trace_fold, True)
@@ -85,7 +92,7 @@ class AskTab:
         self.activity.start(self._begin, self._show_reply, streamed=self._show_partial, broken_off=self._show_broken)
 
     def _begin(self) -> "Job[Reply]":
-        self._require_model()
+        self._require_ready()
         job = self._lab.start_ask(self.boxes.prompt(), **self.boxes.keywords())
         self.reply = None
         self._show_partial("", "")

@@ -7,7 +7,9 @@ import pytest
 from llmlab import Note, Run
 from llmlab.analysis.samples import Samples
 from llmlab.errors import InputError
+from llmlab.protocol import ConditionInfo
 from llmlab.sweeps.display import report
+from llmlab.sweeps.display.advice import as_code
 from llmlab.sweeps.display.overview import overview_table
 from llmlab.sweeps.display.report import report_page
 from tests.analysis.sweeps import story, sweep, words_on
@@ -119,7 +121,7 @@ def test_markup_stays_text_everywhere():
 
 def test_the_grid_marks_shared_openings_and_what_went_wrong():
     rows = {"1": "The sea rose", "2": "The seal dived", "3": {"text": "Half", "error": "closed"}, "4": None}
-    rows |= {"5": {"text": "", "finish_reason": "length"}, "6": "x" * 700}
+    rows |= {"5": {"text": "", "finish_reason": "length"}, "6": "x" * 4090 + " loop loop"}
     run = sweep(lambda label, *_: rows[label], list(rows), prompts=7, samples=1)
     page = run.grid(prompts="p6").markup
     for expected in (
@@ -128,7 +130,8 @@ def test_the_grid_marks_shared_openings_and_what_went_wrong():
         "failed: closed",
         "not run",
         "empty · cut off",
-        "100 more characters",
+        "[100 more characters] … xx",
+        "x loop loop",
     ):
         assert expected in page
     assert re.findall(r"Prompt \d", page) == ["Prompt 6"]
@@ -144,3 +147,9 @@ def test_the_text_table_puts_each_interval_beside_its_figure():
     header, row = str(overview_table(Samples(run.frame, run.info))).splitlines()
     assert header.split() == ["temperature", "n", "good", "diversity", "repetition", "length", "cut_off"]
     assert row.index("0.85 (0.63 to 0.97)") == header.index("good")
+
+
+def test_code_without_texts_keeps_the_numbers_of_ollamas_options():
+    fields = {"options": {"top_k": 5, "stop": ["secret"]}, "logit_bias": {"secret": -5}}
+    code = as_code(ConditionInfo(provider="ollama", model="m", planned=1, fields=fields), texts=False)
+    assert code == "model='m', options={'top_k': 5}  # and more of options and logit_bias"

@@ -5,6 +5,7 @@ import asyncio
 import pytest
 from playwright.sync_api import expect
 
+from tests.browser import HANDLE, IS_LAB, TYPESET
 from tests.stub import chunk, sse
 from tests.widgets.driving import AWKWARD
 
@@ -13,7 +14,7 @@ pytestmark = pytest.mark.slow
 
 def open_panel(notebook, arguments=""):
     output = notebook.run(f"from llmlab import *\nlab = Lab({arguments})\npanel = lab.panel()\npanel")
-    expect(output.locator(".llmlab-panel .noUi-handle")).to_have_count(8)
+    expect(output.locator(".llmlab-panel").locator(HANDLE)).to_have_count(8)
     return output
 
 
@@ -32,16 +33,16 @@ def assert_literal(element):
     expect(element).to_contain_text("你好")
     element.page.wait_for_timeout(500)  # MathJax comes after the text
     assert AWKWARD in element.inner_text()
-    assert element.locator("mjx-container, img[src=x], b:text-is('bold')").count() == 0
+    assert element.locator(f"{TYPESET}, img[src=x], b:text-is('bold')").count() == 0
 
 
 def test_dragging_running_and_stopping_the_real_model(notebook):
     panel = open_panel(notebook, "settings=Settings(top_p=0.333, top_k=5000, max_tokens=8)")
     notebook.drag("temperature", 0.5)
-    notebook.wait_until("lab.settings.temperature == 1")
-    notebook.drag("frequency_penalty", 0.25)
-    notebook.wait_until("lab.settings.frequency_penalty == exact(-1)")
-    expect(panel.locator(".llmlab-request:visible")).to_contain_text('"frequency_penalty": -1')
+    notebook.wait_until("abs(lab.settings.temperature - 1) < 0.04")  # to within a few pixels
+    notebook.drag("frequency_penalty", 0)
+    notebook.wait_until("lab.settings.frequency_penalty == exact(-2)")
+    expect(panel.locator(".llmlab-request:visible")).to_contain_text('"frequency_penalty": -2')
     notebook.run("lab.settings.min_p = 0.0123")
     expect(panel.locator(".llmlab-setting-min_p input")).to_have_value("0.0123")
     click(panel, "Run")
@@ -89,7 +90,7 @@ def test_errors_streams_and_awkward_text_stay_in_the_panel(notebook, stub):
     for display in ("panel.ask.reply", "panel.chat.chat"):
         assert_literal(notebook.run(display))
     # Without this, the checks above would pass in a JupyterLab that typesets nothing.
-    expect(notebook.run("from IPython.display import HTML; HTML('$x_1$')").locator("mjx-container")).to_have_count(1)
+    expect(notebook.run("from IPython.display import HTML; HTML('$x_1$')").locator(TYPESET)).to_have_count(1)
 
 
 def test_a_sweep_by_mouse(notebook, stub):
@@ -121,7 +122,7 @@ def test_a_sweep_by_mouse(notebook, stub):
     shown = notebook.run("panel.sweep.run.score(picky=picky)")
     expect(shown).to_contain_text(AWKWARD)
     notebook.page.wait_for_timeout(500)
-    assert shown.locator("mjx-container, img[src=x]").count() == 0
+    assert shown.locator(f"{TYPESET}, img[src=x]").count() == 0
 
 
 def test_only_the_confirming_button_spends_and_only_once(notebook, stub):
@@ -161,16 +162,65 @@ def test_work_that_goes_on_can_always_be_stopped(notebook, stub, how):
     click(panel, "Send 700 requests")
     notebook.run("first = lab\nfrom llmlab.client.running import running")
     notebook.wait_until("running()")
-    kernel = "window.jupyterapp.shell.currentWidget.sessionContext.session.kernel"
     if how == "a new panel":
         panel = open_panel(notebook, arguments)
         expect(panel.locator(".llmlab-elsewhere")).to_contain_text("Still running: a temperature sweep of endpoint/m")
         click(panel, "Stop that")
     else:
         if how == "Interrupt in a cell":
-            notebook.page.evaluate(f"void {kernel}.requestExecute({{code: 'import time; time.sleep(60)'}})")
+            notebook.start("import time; time.sleep(60)")
         notebook.page.wait_for_timeout(1000)
-        notebook.page.evaluate(f"{kernel}.interrupt()")
+        notebook.interrupt()
         notebook.page.wait_for_timeout(500)
     notebook.wait_until("not running()")
     assert notebook.evaluate("len(first.last_run)") == len(stub.bodies) < 200
+
+
+def test_keys_pressed_in_a_menu_stay_there(notebook):
+    panel = open_panel(notebook)
+    menu = panel.locator(".llmlab-setting-top_k select")
+    menu.focus()
+    notebook.page.keyboard.type("dd", delay=50)
+    notebook.wait_until("lab.settings.top_k == 0")
+    notebook.page.keyboard.press("ArrowDown")
+    notebook.wait_until("lab.settings.top_k == 50")
+    expect(menu).to_be_focused()
+
+
+def test_a_refused_number_stops_run_and_the_key_line_follows_the_environment(notebook, stub):
+    panel = open_panel(notebook, f"'vllm/m', base_url={stub.url!r}, store=False")
+    panel.locator(".llmlab-setting-top_p input").fill("7")
+    click(panel, "Run")
+    expect(panel.locator(".llmlab-message-error")).to_contain_text("Mend the top_p box")
+    expect(panel.locator(".llmlab-setting-top_p input")).to_have_value("7")
+    assert not stub.bodies
+    notebook.run("lab.use('groq/m')")
+    expect(panel).to_contain_text("GROQ_API_KEY is not set")
+    notebook.run("import os; os.environ['GROQ_API_KEY'] = 'unused'")
+    expect(panel).to_contain_text("GROQ_API_KEY is set")
+
+
+# Colab's page can't be had here. This kernel has its name, and loses what it is reported to lose.
+LIKE_COLAB = """
+import sys, threading, types, ipywidgets
+sys.modules["google.colab"] = types.ModuleType("google.colab")
+send = ipywidgets.Widget._send
+ipywidgets.Widget._send = lambda *a, **k: threading.current_thread() is threading.main_thread() and send(*a, **k)
+"""
+
+
+@pytest.mark.skipif(IS_LAB, reason="needs Colab's pins")
+def test_streams_stop_and_sweeps_show_where_a_thread_s_updates_are_lost(notebook, stub):
+    notebook.run(LIKE_COLAB)
+    panel = open_panel(notebook, f"'vllm/m', base_url={stub.url!r}, store=False")
+    stub.reply = lambda _: sse(*(chunk(f" word{number}") for number in range(3000)), pause=0.05)
+    click(panel, "Run")
+    expect(panel.locator(".llmlab-output:visible")).to_contain_text("word20")
+    click(panel, "Stop")
+    expect(panel.get_by_role("status")).to_have_text("Stopped.")
+    expect(panel.get_by_role("button", name="Run", exact=True)).to_be_enabled()
+    stub.reply = lambda body: f"reply {body['seed']}"
+    click(panel, "Sweep")
+    click(panel, "Run sweep")
+    expect(panel.locator("img.llmlab-plot")).to_be_visible()
+    expect(panel.get_by_role("button", name="Run sweep")).to_be_enabled()
