@@ -4,7 +4,7 @@ from html import unescape
 
 import pytest
 
-from llmlab import Note, Run
+from llmlab import Lab, Note, Run
 from llmlab.analysis.samples import Samples
 from llmlab.errors import InputError
 from llmlab.protocol import ConditionInfo
