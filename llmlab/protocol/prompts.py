@@ -56,9 +56,9 @@ def prompt_from_columns(text: str, kind: str) -> Prompt:
     return json.loads(text) if kind == "messages" else Raw(text) if kind == "raw" else text
 
 
-def readable_prompt(text: str, kind: str | None) -> str:
+def readable_prompt(text: str, kind: object) -> str:
     """A row's prompt for a person, with a conversation as a line for each turn."""
-    return as_dialogue(json.loads(text)) if kind == "messages" else text
+    return as_dialogue(json.loads(text)) if str(kind) == "messages" else text
 
 
 def as_dialogue(messages: Sequence[Message]) -> str:
