@@ -16,7 +16,7 @@ from llmlab.errors import InputError
 from llmlab.protocol import Completion, ConditionInfo, Emit, Inspectable, Options, Progress, RunInfo, ignore
 from llmlab.protocol.prompts import prompt_from_columns
 from llmlab.sampling import History, Order, explain, log_sum_exp, order_of
-from llmlab.sampling.fingerprint import fingerprint
+from llmlab.sampling.fingerprint import fingerprints
 from llmlab.settings import Settings
 
 if TYPE_CHECKING:
@@ -102,13 +102,15 @@ async def author_of(clients: Sequence[Client], condition: ConditionInfo, emit: E
 def _order_of(condition: ConditionInfo, clients: Sequence[Client]) -> Order:
     """With those of the user's stages that ran, which must be at hand as they were."""
     own = {stage.name: stage for client in clients for stage in client.stages}
-    for name, ran in getattr(condition, "stages", {}).items():
-        if name not in own or fingerprint(own[name].function) != ran["fingerprint"]:
+    order = order_of(condition.order or "transformers", own.values())
+    now = fingerprints(order, condition.sent)
+    for name, ran in condition.stages.items():
+        if now.get(name) != ran["fingerprint"]:
             raise InputError(
                 f"These rows were drawn with the stage {name}, which this Lab lacks or has changed since. "
                 "Sweep again, and look into that run."
             )
-    return order_of(condition.order or "transformers", own.values())
+    return order
 
 
 async def _required_author(clients: Sequence[Client], condition: ConditionInfo, emit: Emit) -> Author:

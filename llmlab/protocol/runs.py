@@ -31,6 +31,7 @@ class ConditionInfo:
     system: str | None = None
     template: str | None = None
     order: str | None = None  # of the sampler's stages; None for a server
+    stages: dict[str, dict[str, str]] = field(default_factory=dict)  # the user's that ran: fingerprint and source
     server: str = ""  # tells apart two servers or deployments that serve one name
     fallback_for: str | None = None  # the preferred model, if it was not there
 

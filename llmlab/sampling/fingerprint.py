@@ -5,13 +5,26 @@ import inspect
 import pickle
 import secrets
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from types import CodeType
+from typing import Any
+
+from llmlab.sampling.orders import Order
 
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
+
+
+def fingerprints(order: Order, params: Mapping[str, Any]) -> dict[str, str]:
+    """For each of the user's stages that runs: its code, and its place among the others that do."""
+    running = [stage for stage in order.stages if stage.runs(params)]
+    return {
+        stage.name: f"{fingerprint(stage.function)} at {place}"
+        for place, stage in enumerate(running)
+        if stage in order.own
+    }
 
 
 def fingerprint(function: object) -> str:

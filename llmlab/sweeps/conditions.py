@@ -12,7 +12,7 @@ from llmlab.client.keywords import OPTIONS, read_call, require_known
 from llmlab.errors import InputError
 from llmlab.protocol import Options, Request
 from llmlab.providers import in_range
-from llmlab.sampling.fingerprint import fingerprint
+from llmlab.sampling.fingerprint import fingerprints
 from llmlab.settings import MAX_TOKENS, OFF, Parameter, Settings, label_of, normalize, stored_as_written, sweepable
 from llmlab.settings.catalogue import LISTINGS, sweepables
 from llmlab.settings.extra import NOT_SENT, Extra, as_named, label_of_json
@@ -49,11 +49,12 @@ class Condition:
 
     @cached_property
     def stage_fingerprints(self) -> dict[str, str]:
-        """Of each of the user's stages that runs: its code, and its place among the others that do."""
-        values = normalize(self.settings)
-        running = [stage for stage in (self.client.order.stages if self.client.order else ()) if stage.runs(values)]
-        own = (stage for stage in running if stage in self.client.stages)
-        return {stage.name: f"{fingerprint(stage.function)} at {running.index(stage)}" for stage in own}
+        """Taken once, so that all its rows are stored under the same."""
+        return (
+            fingerprints(self.client.order, normalize(self.settings))
+            if self.client.stages and self.client.order
+            else {}
+        )
 
     def request(self, worded: Worded) -> Request:
         prompt, system = worded

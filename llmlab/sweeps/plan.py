@@ -1,6 +1,7 @@
 """What a run will send: every prompt, under every condition, a number of times, or a part of that."""
 
 import hashlib
+import inspect
 import json
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,6 +10,7 @@ from datetime import UTC, datetime
 from functools import cache
 from typing import Any
 
+from llmlab.analysis.scoring.source import rule_of
 from llmlab.backends.identity import without_credentials
 from llmlab.client.client import Client
 from llmlab.errors import InputError
@@ -175,6 +177,11 @@ class Plan:
             system=condition.wording.system,
             template=condition.wording.template or self.prompts.source.get("template"),
             order=client.order.name if client.order and client.target.local else None,
+            stages={
+                stage.name: {"fingerprint": digest, "source": rule_of(inspect.unwrap(stage.function))}
+                for stage in client.stages
+                if (digest := condition.stage_fingerprints.get(stage.name))
+            },
             server=_server_of(client),
             fallback_for=client.fallback_for,
         )

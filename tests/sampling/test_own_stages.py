@@ -86,6 +86,19 @@ def test_only_the_rows_of_an_edited_function_are_drawn_again(model):
     assert cached(lab_with(3)) == {"off": True, "1": False}
 
 
+def test_rows_are_not_inspected_with_another_function_than_drew_them(model, floor):
+    run = Lab(model, stages=[floor]).sweep(raw("Tide"), "floor", **CALL)
+    assert Lab(model, stages=[floor]).open_run(run.info.id).inspect().frame["kept"].notna().all()
+
+    @stage(grid=[0.1])
+    def floor(scores, value, history):
+        return scores
+
+    for stages in ([floor], []):
+        with pytest.raises(InputError, match="the stage floor, which this Lab lacks or has changed"):
+            Lab(model, stages=stages).open_run(run.info.id).inspect()
+
+
 def test_moving_a_stage_draws_again(model, floor):
     Lab(model, stages=[floor]).sweep(raw("Tide"), "floor", [0.2], **CALL)
     earlier = stage(grid=[0.2], before="temperature")(floor.function.__wrapped__)
@@ -250,4 +263,5 @@ def test_its_run_opens_where_the_function_is_unknown(model, floor, tmp_path):
     assert run.differences("diversity", baseline=0.1)["label"].tolist() == ["0", "0.5"]
     assert "floor" in run.best("diversity").kwargs
     assert "floor" in run.best("diversity")._repr_html_()
-    assert "floor" in run.report(tmp_path / "report.html", metric="diversity").read_text(encoding="utf-8")
+    assert "value * p.max()" not in run.report(tmp_path / "private.html", texts=False).read_text(encoding="utf-8")
+    assert "value * p.max()" in run.report(tmp_path / "report.html", metric="diversity").read_text(encoding="utf-8")

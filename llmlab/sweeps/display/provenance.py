@@ -11,6 +11,7 @@ from llmlab.settings.stored import read_stored, resolve
 
 SERVER = "address or headers"
 HIDDEN = "(left out)"
+_CODE = ", as code"
 
 
 def what_varies(info: RunInfo) -> str:
@@ -31,6 +32,7 @@ def traits(condition: ConditionInfo) -> dict[str, Any]:
     """All that it sent but the prompts, by a name that a reader knows."""
     named = {"system prompt": condition.system, "template": condition.template, "sampler order": condition.order}
     own = {name: fact for name, fact in named.items() if fact}
+    own |= {f"{name}{_CODE}": stage["source"] for name, stage in condition.stages.items()}
     sent = {name: value for name, value in condition.sent.items() if not _stands_for_off(condition, name)}
     return {"model": condition.model_name} | sent | condition.extra_body | condition.options | own
 
@@ -66,7 +68,8 @@ def shared_traits(info: RunInfo) -> dict[str, Any]:
 def held_fixed(info: RunInfo) -> str:
     """For a caption, so with numbers alone: of any text it says only that there is one."""
     shared = shared_traits(info)
-    parts = [_brief(name, fact) for name, fact in shared.items() if name not in ("model", "sampler order")]
+    unsaid = ("model", "sampler order")
+    parts = [_brief(name, fact) for name, fact in shared.items() if name not in unsaid and not name.endswith(_CODE)]
     return f"held fixed: {', '.join(parts)}" if parts else ""
 
 
@@ -89,7 +92,9 @@ def in_words(name: str, fact: Any, *, texts: bool = True) -> str:
         return json.dumps(fact) if isinstance(fact, bool) else f"{fact:.12g}"
     if name in ("model", "sampler order", SERVER):
         return str(fact)
-    return json.dumps(fact, ensure_ascii=False) if texts else HIDDEN
+    if not texts:
+        return HIDDEN
+    return str(fact) if name.endswith(_CODE) else json.dumps(fact, ensure_ascii=False)
 
 
 def _swept_field(info: RunInfo) -> str:
