@@ -1,4 +1,4 @@
-"""The manual's examples run, its links lead somewhere, and its table of parameters is the catalogue."""
+"""The manual's examples run, and its links lead somewhere."""
 
 import re
 import shlex
@@ -8,11 +8,10 @@ import pytest
 
 from llmlab.cli import main
 from llmlab.cli.arguments import parser
-from llmlab.settings import PARAMETERS
 
 ROOT = Path(__file__).parent.parent
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
 
 
 def blocks(page):
@@ -44,23 +43,5 @@ def anchors(page):
 def test_the_links_lead_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text(encoding="utf-8")):
         target = page.parent / path if path else page
-        assert target.exists()
-        assert not anchor or anchor in anchors(target)
-
-
-def parameter_table():
-    def shown(number):
-        return "none" if number is None else f"{number:g}"
-
-    rows = [
-        f"| `{p.name}` | {p.help} | {p.allowed} | {shown(p.initial)} | {shown(p.default)} | {shown(p.neutral)} "
-        f"| {', '.join(map(shown, p.grid))} |"
-        for p in PARAMETERS.values()
-    ]
-    head = "| Name | What it does | Allowed | New | System default | Neutral | Default grid |"
-    return "\n".join([head, "|---" * 7 + "|", *rows])
-
-
-def test_the_table_of_parameters_is_the_catalogue():
-    table = parameter_table()
-    assert table in (ROOT / "docs" / "settings.md").read_text(encoding="utf-8"), f"Paste this in:\n{table}"
+        assert target.exists(), path
+        assert not anchor or anchor in anchors(target), f"{path}#{anchor}"

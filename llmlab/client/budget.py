@@ -28,8 +28,12 @@ NOTHING = Spending(0, 0)
 class Budget:
     """The most to spend: `Budget(10)` in US dollars, `Budget(tokens=2_000_000)`, or both.
 
-    Any number of Labs and sweeps in one process may share it. An attempt whose usage is never reported is charged
-    its worst case.
+    Any number of Labs, sweeps, chats and judges in one process may share it. Another process must make its own. A
+    budget in dollars is refused where the price is unknown.
+
+    With no budget, each run, probe or judging may spend $1 at paid providers, however many it uses. Where the price is
+    unknown it may use 1,000,000 tokens, and still only $1 by the server's own bills. The profiles `http` and `endpoint`
+    count as paid.
     """
 
     def __init__(self, dollars: float | None = None, *, tokens: int | None = None) -> None:

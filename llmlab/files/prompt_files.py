@@ -56,12 +56,15 @@ def read_prompts(
         path: A txt, CSV, TSV, JSON, JSON Lines, xlsx or Parquet file, which may be gzipped.
         column: The prompts' column, if it has no usual name. It alone is sent.
         expected: The column of the expected answers, if it has no usual name.
-        sheet: A workbook's sheet, by name or number.
-        template: Builds each prompt from columns, as in "Answer: {Body}".
+        sheet: A workbook's sheet, by name or by position from 0.
+        template: Builds each prompt from columns, by their names in the file, as in "Answer: {Body}". Other braces,
+            such as JSON's, stay as they are. In a template that has `{{`, doubled braces stand for single ones. If no
+            column is called `prompt`, `{prompt}` is what would be sent without a template.
         raw: Make texts to continue, with no chat template.
-        header: False if the table has none.
-        separator: A table's, or the line between a txt file's prompts.
-        encoding: If the text is neither UTF-8 nor UTF-16 with its byte-order mark.
+        header: False if the table has none. Its columns are then `A`, `B` and so on.
+        separator: A table's. In a txt file it is the line between prompts of several lines, such as "---", or "" for a
+            blank line.
+        encoding: If the text is neither UTF-8 nor UTF-16 with its byte-order mark, as in "cp1252". It is never guessed.
 
     Example:
         read_prompts("tickets.xlsx", column="Body", expected="Team")

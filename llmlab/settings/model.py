@@ -32,6 +32,14 @@ class Settings:
     """Sampling settings as they are stored: `Settings(temperature=1.0, top_k=0)`.
 
     Each field is an attribute, checked whenever it is set. `normalize` gives the numbers that they stand for.
+
+    The stored-value rule reads a negative number as disabled, and 0 as the system default. It holds for every parameter
+    but temperature, the knobs of XTC and DRY, and your own stages. Temperature passes through, 0 included: only None
+    becomes 0.15, `OFF` leaves it out, and a negative one is an error. `max_tokens`, `stop` (a string or a list) and
+    `seed` are plain optional values, so `seed=0` is seed 0.
+
+    New settings have `top_p` and `frequency_penalty` disabled. A fractional `top_k` is refused and not truncated (40.0
+    is 40), as are NaN, a bool and a misspelt name. Numbers are rounded to 12 decimal places, so `0.1 + 0.2` is 0.3.
     """
 
     _values: dict[str, Any]
@@ -77,7 +85,11 @@ class Settings:
 
     @classmethod
     def preset(cls, name: str) -> Self:
-        """The settings whose `name` is cold, neutral or creative: `Settings.preset("cold")`."""
+        """The settings whose `name` is cold, neutral or creative: `Settings.preset("cold")`.
+
+        Cold is temperature 0.1. Neutral is temperature 1, which is the model's own distribution. Creative is
+        temperature 1.2 with min_p 0.05.
+        """
         if name not in cls.presets():
             raise InputError(f"There is no preset {name!r}. {suggest(name, cls.presets())}")
         return cls.load(shipped("data") / "presets" / f"{name}.json")
@@ -181,7 +193,7 @@ vars(Settings.__init__)["__signature__"] = with_keywords(signature(Settings.__in
 
 
 def normalize(stored: Settings | Mapping[str, object]) -> dict[str, Any]:
-    """What each `stored` value stands for. Every key is there, and None means that nothing is sent.
+    """What each `stored` value stands for. Every key is there, and None means that nothing is sent. 0.0 is sent.
 
     Example:
         normalize(Settings(top_k=0))["top_k"]  # 50

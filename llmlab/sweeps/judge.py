@@ -69,10 +69,12 @@ class Prefer(Scorer):
 def judge(lab: HasClient, rubric: str, *, scale: int | None = None, max_tokens: int = 256) -> Judge:
     """A scorer that has a model answer a question about each reply. Its scores are marked model-labelled.
 
+    It takes at most a request per row.
+
     Args:
         lab: Whose model judges, and whose store and budget it uses.
         rubric: A yes-or-no question, or with `scale`, one of degree.
-        scale: The highest grade. The lowest is 1.
+        scale: The highest grade, up to 100. The lowest is 1.
         max_tokens: For each verdict. A reasoning model may need more.
 
     Example:
@@ -91,6 +93,10 @@ def prefer(lab: HasClient, question: str = "Which reply is better?", *, max_toke
     """A scorer that has a model choose between pairs of replies, in both orders. Its scores are marked model-labelled.
 
     A condition's score is its chance of being preferred to one of the others. It takes at most a request per row.
+
+    The model sees what `Run.rate` would show you, with each reply in at most one pair, and answers A, B or tie. If its
+    answer changes with the order, the pair counts as a tie, and a note says how often that happened. From half of the
+    pairs up, plots say so too.
 
     Args:
         lab: Whose model judges, and whose store and budget it uses.

@@ -80,11 +80,14 @@ class Run:
     def score(self, **scorers: Any) -> Self:
         """A Run with a new column for each scorer. Its name then works wherever a metric's does.
 
-        A built-in scorer also keeps what it read, in `NAME_answer`. A score of the same name is replaced.
+        A built-in scorer also keeps what it read, in `NAME_answer`. A score of the same name is replaced, and a name
+        is refused if `NAME` or `NAME_answer` is any other column.
 
         Args:
             scorers: By name: `matches(...)`, `valid_json(...)`, `judge(...)`, or any function of a row that returns
-                True, False, a number, or None for no score.
+                True, False, a number, or None for no score. True and False make a pass rate, and numbers make a mean,
+                even if they are all 0 or 1. The function reads `row.text`, `row.reasoning`, `row["Unit price"]` or an
+                earlier score. If it raises, that row gets no score, and a note gives the error.
 
         Example:
             run = run.score(right=matches("contains"), short=lambda row: len(row.text) < 200)
@@ -93,7 +96,7 @@ class Run:
         return replace(self, frame=frame, info=info)
 
     def query(self, expr: str, **options: Any) -> Self:
-        """A Run of the rows for which `expr` holds.
+        """A Run of the rows for which `expr` holds. Its plots name the query, and warn if it picks by outcome.
 
         Args:
             expr: As for `DataFrame.query`, with `@name` for your variables.
@@ -113,6 +116,9 @@ class Run:
 
     def inspect(self) -> Self:
         """A Run with each row's mean `entropy` and `kept` set size, from running its tokens through the model again.
+
+        Both describe the distributions that its tokens were drawn from. It refuses a server's run, and one in which
+        `response_format` or a required tool call also cut tokens.
 
         Example:
             run.inspect().plot("kept")
@@ -142,6 +148,10 @@ class Run:
     def failures(self, score: Named | None = None) -> pd.DataFrame:
         """A row for each prompt that fails `score`, worst first: the expected answer, what was read, and the replies.
 
+        `score`, `failing` and `n` are the prompt's mean score, its failing replies and its scored replies, over all the
+        conditions. `read` counts each answer that was read in a failing reply, `conditions` counts the failing replies
+        under each condition, and `replies` has the different ones, commonest first.
+
         Args:
             score: By default the first. Where it is a number, a reply fails by being worse than the run's mean.
 
@@ -153,6 +163,9 @@ class Run:
 
     def branches(self, prompt_id: str | None = None, sample_id: int = 0) -> Branches:
         """Where each condition's text leaves its neighbour's, and the two tokens that competed there.
+
+        It gives each token's final probability under both conditions, and `.frame` has the data. Without the model that
+        wrote them, texts are compared by word and there are no probabilities. A server's texts may also part by chance.
 
         Args:
             prompt_id: By default the first prompt.
@@ -173,7 +186,8 @@ class Run:
         """A row per condition: each metric with its 95% interval, and n.
 
         Args:
-            metrics: Metrics or scores, by name or as objects, or "all". By default the scores and the usual metrics.
+            metrics: Metrics or scores, by name or as objects, or "all". By default the scores, `diversity`,
+                `repetition`, `length` and `cut_off`, and where there are logprobs, `coherence` and `perplexity`.
             by: A column of the prompts, or several, to split the rows by.
             over: Whether an interval is about these prompts ("samples") or about the task: others like them
                 ("prompts"). From 20 prompts up, the default is the task.
@@ -194,7 +208,7 @@ class Run:
         Args:
             metric: A metric or a score.
             baseline: A value or a variant's name. By default the first variant, at each value that it has; in a plain
-                sweep, `off` or the neutral value, or else the first.
+                sweep, `off` or the neutral value, or else the first. With variants, a value compares within each.
             over: As in `summary`.
 
         Example:
@@ -208,7 +222,8 @@ class Run:
 
         Args:
             metric: A metric or a score.
-            minimize: Whether the lowest wins. By default it does for costs, such as `latency` and `repetition`.
+            minimize: Whether the lowest wins. By default it does for `cost`, `tokens`, `latency`, `repetition`,
+                `cut_off`, `end_loop` and `perplexity`.
             over: As in `summary`.
 
         Example:
@@ -230,10 +245,13 @@ class Run:
     ) -> Any:
         """Draw a curve per variant, or a ranking where no parameter is swept, and return the Axes.
 
+        Plots are pyplot's, so they show in a notebook, and `plt.show()` and `plt.savefig()` work in a script.
+
         Args:
             what: A metric, a score, "finish_reasons" or "tokens". With none, it returns a Figure of several.
             against: With "k", `pass_at` or `majority` is drawn against the number of tries, with a curve per condition.
-            ax: Where to draw. Runs that share one get a colour each and a legend.
+            ax: Where to draw. By default the current axes if they are blank, and otherwise a new figure. Runs that
+                share one get a colour each and a legend.
             title: In place of the metric's name.
             color: A matplotlib colour, or a list with one for each variant.
             label: This run's name in a legend.
@@ -314,11 +332,16 @@ class Run:
     ) -> Path:
         """Write one self-contained HTML page: what to use, how sure that is, and all that made the run.
 
+        It has no scripts and fetches nothing. After the advice come the variants, notes, plots, tables, the ten prompts
+        that fail most and some replies.
+
         Args:
             path: The file.
-            metric: What to judge by. By default the first score.
+            metric: What to judge by. By default the first score. With neither, it recommends nothing.
             minimize: As in `best`.
-            texts: False leaves out every prompt, reply and other text of yours.
+            texts: False leaves out prompts and their ids, system prompts, replies, error messages, stop strings, tools,
+                schemas, templates, queries, scoring rules, the file's name and any text in `extra_body`. The names of
+                the run, its models, its variants and its scores stay.
             over: As in `summary`.
 
         Example:
@@ -348,10 +371,13 @@ class Run:
     ) -> "Rating":
         """A widget in which you pick the better of two replies, blind. The picks become a score of this very run.
 
+        The widget's `run` is that run, which helps after a call such as `run.query(...).rate()`.
+
         Args:
             question: What to pick by.
-            name: The score's name. Each question needs its own.
+            name: The score's name. To ask another question of the same replies, or to start again, give another.
             store: The file that keeps the picks, or False to keep none. By default the store that the run came from.
+                Another gets a copy of the picks that the run already has.
 
         Example:
             run.rate("Which is the better story?")  # and after some picks, run.best("preference")

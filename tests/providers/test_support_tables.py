@@ -1,4 +1,4 @@
-"""The tables in docs/providers.md follow from the profiles. Run this file as a module to write them anew."""
+"""The tables in docs/details/providers.md follow from the profiles. Run this file as a module to write them anew."""
 
 import re
 from pathlib import Path
@@ -9,7 +9,7 @@ from llmlab.sampling.orders import SHIPPED
 from llmlab.settings import PARAMETERS
 from llmlab.settings.catalogue import is_folded
 
-PAGE = Path(__file__).parents[2] / "docs" / "providers.md"
+PAGE = Path(__file__).parents[2] / "docs" / "details" / "providers.md"
 
 
 def table(head, rows):

@@ -19,6 +19,8 @@ from llmlab.tools.tools import Tool, arguments_of, read_tools
 def valid_json(schema: Any = None) -> "ValidJson":
     """A scorer: is the whole reply JSON, and does it fit `schema`, a JSON Schema or a pydantic model?
 
+    A code fence fails, and a note counts the replies that failed only by that.
+
     Example:
         run.score(parses=valid_json())
     """

@@ -18,6 +18,8 @@ _LONGEST_ANSWER = 12  # words. Longer ones are whole replies, which never agree
 def pass_at(k: int, score: str) -> Scorer:
     """The chance that at least one of `k` replies to a prompt passes, by the unbiased estimate of Chen et al. (2021).
 
+    With c of n samples passing, that is 1 - C(n - c, k) / C(n, k).
+
     Args:
         k: The number of tries, up to the run's samples.
         score: The name of a pass-or-fail score.
@@ -29,11 +31,15 @@ def pass_at(k: int, score: str) -> Scorer:
 
 
 def majority(k: int, score: str) -> Scorer:
-    """The chance that the commonest answer of `k` replies to a prompt is right. A tie is drawn by lot.
+    """The chance that the commonest answer of `k` replies to a prompt is right.
+
+    It is the exact mean over every choice of k samples. A tie is drawn by lot, and a reply with no answer to read casts
+    no vote.
 
     Args:
         k: The number of votes, up to the run's samples.
-        score: The name of a pass-or-fail score that reads an answer, as `matches` does.
+        score: The name of a pass-or-fail score that reads an answer: `matches` with "number", "choice", "label" or
+            `field=`. With "exact" or "contains", each wording is its own answer, and long replies are refused.
 
     Example:
         run.score(right=matches("number"), vote=majority(5, "right")).best("vote")

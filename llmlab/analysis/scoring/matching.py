@@ -40,12 +40,16 @@ def matches(
     """A scorer that reads a reply's answer, and checks it against the expected one, or against any of a list of them.
 
     Args:
-        how: "exact" takes the whole reply, "contains" looks for whole words, and "regex" for a pattern. "number",
-            "choice" (a letter) and "label" read the answer that the reply gives.
+        how: "exact" takes the whole reply, ignoring case, spacing, a final full stop and quotes around it. "contains"
+            looks for whole words, ignoring case, so 4 is not found in 42, 4.5, -4 or 3/4. "regex" looks for a pattern.
+            "number", "choice" (a letter) and "label" read the answer that the reply gives.
         column: Where the answers are.
-        tolerance: For "number", as a share of the answer.
-        field: The key to read of a JSON reply. Dots go deeper.
-        labels: For "label", all that a reply may choose from. By default they are the column's values.
+        tolerance: For "number", as a share of the answer: 0.01 allows 1%.
+        field: The key to read of a JSON reply, whose value then meets the rule. Dots go deeper, as in "items.0.price".
+            The object may be in a code fence, among other text or in a tool call's arguments, and the last one with the
+            key counts. A reply without it fails. An expected answer may be the value or a whole object.
+        labels: For "label", all that a reply may choose from: up to 1,000, of up to 100 characters. By default they are
+            the column's values, so give them if the prompt offers one that is never right.
 
     Example:
         run.score(right=matches("number", tolerance=0.01), team=matches("label", field="team"))
