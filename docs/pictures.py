@@ -30,12 +30,12 @@ def examples(page):
 def save_small(screenshot, path):
     image = Image.open(io.BytesIO(screenshot)).convert("RGB")
     image = ImageOps.expand(image.crop(ImageChops.invert(image).getbbox()), 8, "white")
-    image.quantize(128, Image.Quantize.FASTOCTREE).save(path, optimize=True)
+    image.quantize(128, Image.Quantize.MAXCOVERAGE, kmeans=1).save(path, optimize=True)
 
 
 @pytest.mark.parametrize("page", [page for page in sorted(DOCS.glob("*.md")) if examples(page)], ids=lambda p: p.stem)
 def test_take_pictures(page, notebook):  # noqa: F811
-    notebook.page.set_viewport_size({"width": 1150, "height": 1500})
+    notebook.page.set_viewport_size({"width": 1150, "height": 4000})
     notebook.run("%env LLMLAB_STORE=runs.db")
     for language, code, picture in examples(page):
         output = notebook.run(code if language == "python" else code.replace("$ llmlab", "!llmlab"))
