@@ -49,7 +49,7 @@ class Run:
     """Replies to some prompts under some conditions. Its methods return new Runs, and only `rate` changes this one.
 
     Attributes:
-        frame: A plain DataFrame with a row per sample.
+        frame: A plain DataFrame with a row per sample. `len(run)` counts them.
         info: All that made the rows: the conditions, the prompts' file, the scoring rules, the name and the date.
 
     Example:
@@ -222,8 +222,8 @@ class Run:
 
         Args:
             metric: A metric or a score.
-            minimize: Whether the lowest wins. By default it does for `cost`, `tokens`, `latency`, `repetition`,
-                `cut_off`, `end_loop` and `perplexity`.
+            minimize: Whether the lowest wins. By default it does for `cost`, `tokens`, `reasoning_tokens`, `latency`,
+                `repetition`, `cut_off`, `end_loop` and `perplexity`.
             over: As in `summary`.
 
         Example:
@@ -248,7 +248,8 @@ class Run:
         Plots are pyplot's, so they show in a notebook, and `plt.show()` and `plt.savefig()` work in a script.
 
         Args:
-            what: A metric, a score, "finish_reasons" or "tokens". With none, it returns a Figure of several.
+            what: A metric, a score, "finish_reasons" or "tokens". With none, it returns a Figure of several,
+                such as the scores, diversity beside coherence, length, reasoning tokens and token usage.
             against: With "k", `pass_at` or `majority` is drawn against the number of tries, with a curve per condition.
             ax: Where to draw. By default the current axes if they are blank, and otherwise a new figure. Runs that
                 share one get a colour each and a legend.
