@@ -16,6 +16,7 @@ from llmlab.analysis.preference import preference_notes
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.words import Flags
 from llmlab.protocol import Note
+from llmlab.protocol.completion import LOOPED
 from llmlab.protocol.contradictions import CONTRADICTIONS
 from llmlab.protocol.notes import counted
 from llmlab.protocol.rows import CAUSED_BY_REPLY
@@ -70,6 +71,14 @@ def _gaps(samples: Samples) -> Iterator[Note]:
         done = f"{len(samples):,} of {counted(info.planned, 'row')}"
         fact = f"The run is unfinished: it has {done}. The intervals allow for any outcome of the rest."
         yield Note("unfinished", fact, fix="Run it again, or with fewer samples.", brief=f"unfinished: {done}")
+    if info.tuning:
+        fact = (
+            "These rows were drawn in rounds, and a condition was dropped once it could not beat the leader by the "
+            "margin. Verdicts allow for that, but a condition's own interval does not."
+        )
+        if len(samples) and np.ptp(samples.count(samples.sample == 0)):
+            fact += " One that saw fewer prompts has its means adjusted for how hard those were."
+        yield Note("tuned", fact, brief="tuned, so the counts differ")
     own_fault = samples.frame["error_kind"].isin(CAUSED_BY_REPLY).to_numpy()
     for kind, failed, fate in (
         (
@@ -96,7 +105,7 @@ def _gaps(samples: Samples) -> Iterator[Note]:
         if unscored.any() and not metric_named(score, samples).estimator:
             fact = f"Answered, but with no {score} score: {where(samples, unscored)}. Its means leave them out."
             yield Note("unscored", fact, score=score)
-    if info.samples == 1:
+    if info.samples == 1 and not info.tuning:
         lacks = "no diversity" if samples.over == "prompts" else "no interval and no diversity"
         yield Note("one sample", f"One sample per prompt gives {lacks}.", fix="Use more samples.")
 
@@ -118,6 +127,12 @@ def _replies(samples: Samples) -> Iterator[Note]:
     if (filtered := samples.answered & samples.frame["finish_reason"].isin(["content_filter"]).to_numpy()).any():
         fact = f"Stopped by the provider's content filter: {where(samples, filtered)}."
         yield Note("filtered", fact, brief=f"{filtered.sum():,} filtered")
+    if (looped := samples.answered & samples.frame["finish_reason"].isin([LOOPED]).to_numpy()).any():
+        fact = (
+            f"Ended by the server for repeating one token: {where(samples, looped)}. "
+            "It counted no tokens for them, so length leaves them out; words doesn't."
+        )
+        yield Note("looped", fact, brief=f"{looped.sum():,} ended in a loop")
     for key, meaning in CONTRADICTIONS.items():
         if (flagged := samples.contradicted(key)).any():
             yield Note(key, f"{meaning}: {where(samples, flagged)}.", brief=f"{flagged.sum():,} {_BRIEFLY[key]}")
