@@ -60,7 +60,7 @@ class Lab:
         settings: What a call sends unless it says otherwise.
         store: The file that keeps runs and replies, or False to keep nothing.
         budget: The most to spend. Without one, each run at a paid provider may spend $1.
-        prices: A Price, or one for each model, where the published one is wrong or unknown.
+        prices: A Price, or a dict of them by model, where the published one is wrong or unknown.
         fallback: A second model on the server, used if it doesn't list the first.
         concurrency: The most requests in flight.
         timeout: Seconds for one whole request.
@@ -243,9 +243,11 @@ class Lab:
         """Vary one parameter. Stored samples are reused, and however it ends, the finished rows are in `last_run`.
 
         Args:
-            prompts: Text, `raw("text")` or a list of messages; a list of those; or a frame, as from `read_prompts`.
+            prompts: Text, `raw("text")` or a list of messages; a list of those; or a frame with a `prompt` column, or
+                in any layout that `read_prompts` knows.
             parameter: A sampling parameter, "max_tokens", or `extra(name)` for any other field of the body.
-            values: Numbers, which are sent as written, or "off". By default the parameter's grid.
+            values: Numbers, which are sent as written, or "off". By default the parameter's grid, cut to the
+                provider's range.
             by: Variants, for a curve each. They are given as to `compare`.
             samples: For each prompt and condition. The default is 8.
             name: For plots, the report and the list of runs.
@@ -256,6 +258,8 @@ class Lab:
             within: Such an Estimate. The run is refused if it would now send more than that said.
             check: False skips the probe of a field that a server may ignore.
             progress: False hides the progress bar.
+            seed: The same seed repeats and resumes a sweep, and another draws anew. The default is 0.
+            max_tokens: Without it, replies are capped at 256 tokens, and a note says so.
 
         Example:
             lab.sweep("Name a fish.", "temperature", [0, 0.5, 1], by={"top_p": [0.9, 1]}, max_tokens=16)
@@ -275,11 +279,16 @@ class Lab:
     def compare(self, prompts: "Prompts", variants: "Variants", **keywords: Any) -> "Run | Estimate":
         """Put the same prompts, with the same seeds, to several variants. The keywords are those of `sweep`.
 
+        A variant's changes go over the call's keywords, which go over the Lab's settings. Its `system` replaces a
+        prompt's own, and its `extra_body` is merged over the call's and the Lab's. The fields of its `template` are the
+        frame's columns, `{prompt}`, or the name that the prompts' column had in their file. Its `model` is reached as
+        `use` would reach it. Another Lab lends its model, connection, prices and budget, but not its settings or store.
+
         Args:
             prompts: As for `sweep`.
             variants: By name, what each changes: `model` (a name or a Lab), `template`, `system`, `extra_body`, or any
-                setting or option. Or lists, as in {"top_p": [0.9, 1]}, for a variant per combination. Another Lab
-                lends its model and its connection, not its settings.
+                setting or option. Or lists, as in {"top_p": [0.9, 1]}, for a variant per combination. Texts are
+                then numbered, as `system #1`, so that no name quotes a prompt.
 
         Example:
             run = lab.compare(prompts, {"terse": {"system": "Answer in one word."}, "hot": {"temperature": 1.5}})
@@ -308,9 +317,11 @@ class Lab:
             prompts: As for `sweep`, whose keywords it takes too, but for `samples`.
             parameter: As for `sweep`, or variants as for `compare`.
             values: By default the parameter's grid.
-            score: A scorer of single replies, pass-or-fail or bounded. `{"right": scorer}` names it.
+            score: A scorer of single replies, pass-or-fail or bounded. Its column is `score`, unless you name it, as in
+                `{"right": scorer}`. A function or a judge sees each reply once.
             margin: How far short of the best is good enough, in the score's units. The default is 0.05.
-            max_rows: The most rows, stored ones included. The default is 10,000, and `dry_run` prices them all.
+            max_rows: The most rows, stored ones included. The default is 10,000, and `dry_run` prices them all
+                at the dearest value.
             minimize: Whether the lowest score wins.
 
         Example:

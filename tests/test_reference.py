@@ -10,17 +10,18 @@ from types import FunctionType
 import llmlab
 from llmlab.settings import PARAMETERS
 from llmlab.sweeps.sensitivity import Sensitivity
+from llmlab.sweeps.tuning import Tuned
 from llmlab.widgets.explorer import Explorer
 from llmlab.widgets.tree import Tree
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
 EXPORTED = {name: getattr(llmlab, name) for name in llmlab.__all__ if callable(getattr(llmlab, name))}
-NAMES = EXPORTED | {result.__name__: result for result in (Explorer, Sensitivity, Tree)}
+NAMES = EXPORTED | {result.__name__: result for result in (Explorer, Sensitivity, Tree, Tuned)}
 ERRORS = [name for name, thing in NAMES.items() if inspect.isclass(thing) and issubclass(thing, Exception)]
 SECTIONS = {
     "The lab": "Lab Job Budget Price Profile",
     "Settings and prompts": "Settings exact normalize extra stage softmax raw read_prompts prompt_set",
-    "Results": "Run Best Sensitivity Estimate Note compare Reply Chat",
+    "Results": "Run Best Tuned Sensitivity Estimate Note compare Reply Chat",
     "Scorers and metrics": "matches valid_json valid_tool_call bounded judge prefer pass_at majority "
     "semantic_diversity Metric Scorer",
     "Widgets": "Explorer Tree",

@@ -24,6 +24,17 @@ from llmlab.views.html import render
 class Best:
     """What `run.best` found: the condition that came first, and how sure that is.
 
+    Attributes:
+        condition: All that made the winning rows, with the model, the system prompt and the template.
+        ties: Those that can't be told from it: values, variants, or (variant, value) where both vary.
+        passed_over: Likewise, those whose nonsense or loops the metric would have rewarded.
+        withheld: There is no verdict, since missing rows or a change of model could have made this one first. The
+            result says what would settle it.
+        score, interval: The winner's own, which include its luck.
+        held_out: What to expect of it. It chooses on half the samples (or prompts) and scores on the other half, both
+            ways round. It is NaN with too few samples.
+        differences: Every other condition against it.
+
     Example:
         best = run.best("right")
         best.variant, best.value, best.ties
@@ -31,14 +42,14 @@ class Best:
     """
 
     metric: str
-    condition: ConditionInfo  # all that made the winning rows
-    ties: list[Any]  # those that can't be told from it: values, variants, or (variant, value) where both vary
-    passed_over: list[Any]  # likewise, those whose nonsense or loops the metric would have rewarded
-    withheld: bool  # there is no verdict, since missing rows or a change of model could have made this one first
+    condition: ConditionInfo
+    ties: list[Any]
+    passed_over: list[Any]
+    withheld: bool
     score: float
     interval: tuple[float, float]
-    held_out: float  # what to expect of it, since `score` includes a winner's luck; NaN with too few samples
-    differences: pd.DataFrame  # every other condition against it
+    held_out: float
+    differences: pd.DataFrame
     headline: str
     reasons: list[str]
     notes: list[Note]
@@ -60,12 +71,16 @@ class Best:
 
     @property
     def settings(self) -> Settings:
-        """Settings that send what the winning rows sent."""
+        """Settings that send what the winning rows sent, a penalty of exactly 0 included."""
         return Settings.from_dict(self.condition.settings).in_words()
 
     @property
     def kwargs(self) -> dict[str, Any]:
-        """What the winning rows sent besides the model, the messages and the seed, under the provider's own names."""
+        """What the winning rows sent besides the model, the messages and the seed, under the provider's own names.
+
+        `client.chat.completions.create(model=..., messages=..., **best.kwargs)` repeats it. Where it has a field that
+        the SDK lacks, such as `min_p`, pass it as `extra_body=best.kwargs`.
+        """
         return deepcopy(self.condition.fields)
 
     def __str__(self) -> str:

@@ -26,6 +26,9 @@ from llmlab.sweeps.subsets import planned_for
 def compare(*runs: Run, names: Sequence[str] | None = None, on: str | None = None) -> Run:
     """Set finished runs side by side, on the prompts that they share. It sends nothing.
 
+    A score stays only if every run has it by the same rule and against the same expected answers. Any other difference
+    between the runs, such as a held setting or a system prompt, is written on the plot and in the notes.
+
     Args:
         runs: Two or more, of any models and parameters. Each becomes a variant of the Run that is returned.
         names: A name for each. By default a run's own `name`, or what tells it from the others.

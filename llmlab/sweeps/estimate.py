@@ -23,18 +23,25 @@ OVER_BUDGET = "over budget"
 class Estimate:
     """What `dry_run=True` gives in place of a Run. Estimates add up, with `+` or `sum`.
 
+    Attributes:
+        requests: For the rows that the store lacks, and for probes. A dry run makes no paid request itself.
+        probes: How many of the requests, at most, check that the server honours what is varied.
+        prompt_tokens: Estimated from the text's length.
+        completion_tokens: If every reply runs to its cap.
+        cost: US dollars for those tokens, or None where the price is unknown.
+
     Example:
         estimate = lab.sweep("Hi", "temperature", max_tokens=20, dry_run=True)
         estimate.requests, estimate.cost
     """
 
     rows: int = 0
-    requests: int = 0  # for the rows that the store lacks, and for probes
-    prompt_tokens: int = 0  # estimated from the text's length
-    completion_tokens: int = 0  # if every reply runs to its cap
-    cost: float | None = 0.0  # US dollars for those tokens; None where the price is unknown
+    requests: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cost: float | None = 0.0
     notes: tuple[Note, ...] = ()
-    probes: int = 0  # how many of the requests, at most, check that the server honours what is varied
+    probes: int = 0
     needs: dict[Budget, Spending] = field(default_factory=dict, compare=False)  # what it asks of each budget
     row_tokens: int = 0  # of one row's prompt and its longest reply, on average
 

@@ -19,6 +19,8 @@ from llmlab.views.console import Painter
 class Metric(Scorer):
     """A metric of your own. It works wherever the name of a metric does, and `run.score` keeps its numbers.
 
+    Until then it is computed at each call, and an error in its function stops the call.
+
     Args:
         name: Its column in a summary.
         function: It returns a number, True or False, or None for no figure.

@@ -36,13 +36,16 @@ class Sensitivity:
 
     `summary`, `best`, `grid`, `tradeoff`, `report`, `save`, `query` and `failures` are the run's own.
 
+    Each parameter moves to the ends and the middle of its grid. The ranking is for those values and that baseline, and
+    shows no interaction between parameters. `skipped` says why any parameter could not be swept.
+
     Example:
         study = lab.sensitivity("Name a fish.", ["temperature", "top_k"], temperature=1, max_tokens=8)
         study.plot()
     """
 
     run: Run
-    skipped: dict[str, str]  # why a parameter could not be swept
+    skipped: dict[str, str]
     metric: str = "diversity"
     over: Over | None = None
 
