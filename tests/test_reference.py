@@ -13,10 +13,11 @@ from llmlab.sweeps.sensitivity import Sensitivity
 from llmlab.sweeps.tuning import Tuned
 from llmlab.widgets.explorer import Explorer
 from llmlab.widgets.tree import Tree
+from llmlab.widgets.workbench import Workbench
 
 PAGE = Path(__file__).parent.parent / "docs" / "reference.md"
 EXPORTED = {name: getattr(llmlab, name) for name in llmlab.__all__ if callable(getattr(llmlab, name))}
-NAMES = EXPORTED | {result.__name__: result for result in (Explorer, Sensitivity, Tree, Tuned)}
+NAMES = EXPORTED | {result.__name__: result for result in (Explorer, Sensitivity, Tree, Tuned, Workbench)}
 ERRORS = [name for name, thing in NAMES.items() if inspect.isclass(thing) and issubclass(thing, Exception)]
 SECTIONS = {
     "The lab": "Lab Job Budget Price Profile",
@@ -24,7 +25,7 @@ SECTIONS = {
     "Results": "Run Best Tuned Sensitivity Estimate Note compare Reply Chat",
     "Scorers and metrics": "matches valid_json valid_tool_call bounded judge prefer pass_at majority "
     "semantic_diversity Metric Scorer",
-    "Widgets": "Explorer Tree",
+    "Widgets": "Workbench Explorer Tree",
     "Errors": " ".join(sorted(ERRORS, key=lambda name: len(NAMES[name].__mro__))),
 }
 MADE_BY_USERS = ("Lab", "Budget", "Price", "Metric")  # other classes are shown without their constructors
