@@ -338,7 +338,7 @@ class Run:
 
         Args:
             path: The file.
-            metric: What to judge by. By default the first score. With neither, it recommends nothing.
+            metric: What to judge by. By default the first score. With neither, it only says what changed.
             minimize: As in `best`.
             texts: False leaves out prompts and their ids, system prompts, replies, error messages, stop strings, tools,
                 schemas, templates, queries, scoring rules, the file's name and any text in `extra_body`. The names of

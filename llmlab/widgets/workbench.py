@@ -35,7 +35,7 @@ LINE_BREAK = "↵"  # as the prompt's box shows one
 
 
 class Workbench(Board):
-    """`settings` are its own, bound to its sliders. The lab's change only at `hand_over`."""
+    """What the explorer and the tree share. Its `settings` are bound to its sliders, and are not the lab's."""
 
     call: ClassVar[str]
     plain_settings: ClassVar[tuple[str, ...]]  # those that it takes besides the stages'
