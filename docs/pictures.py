@@ -7,6 +7,7 @@ A picture that comes straight after a `python` or `console` block shows that blo
 """
 
 import io
+import os
 import re
 from pathlib import Path
 
@@ -17,6 +18,10 @@ from tests.browser import chromium, jupyter_server, notebook  # noqa: F401
 
 DOCS = Path(__file__).parent
 EXAMPLE = re.compile(r"^```(python|console)\n((?:(?!```).*\n)*)```\n(?:\n!\[.*\]\((.*)\))?", re.MULTILINE)
+WITHOUT_FOLDER = """(output, folder) => {
+    const texts = document.createTreeWalker(output, NodeFilter.SHOW_TEXT);
+    while (texts.nextNode()) texts.currentNode.data = texts.currentNode.data.replaceAll(folder, "");
+}"""
 
 
 def examples(page):
@@ -36,9 +41,11 @@ def save_small(screenshot, path):
 @pytest.mark.parametrize("page", [page for page in sorted(DOCS.glob("*.md")) if examples(page)], ids=lambda p: p.stem)
 def test_take_pictures(page, notebook):  # noqa: F811
     notebook.page.set_viewport_size({"width": 1150, "height": 4000})
-    notebook.run("%env LLMLAB_STORE=runs.db")
+    # The first request brings a notice about the new store, which would get into a picture.
+    notebook.run("%env LLMLAB_STORE=runs.db\nimport llmlab\nllmlab.Lab().ask('Hi', max_tokens=1)")
     for language, code, picture in examples(page):
         output = notebook.run(code if language == "python" else code.replace("$ llmlab", "!llmlab"))
         if picture:
             notebook.page.wait_for_timeout(3000)  # a widget is drawn after its cell has ended
+            output.evaluate(WITHOUT_FOLDER, f"{notebook.folder}{os.sep}")
             save_small(output.locator(".jp-OutputArea-output:visible").last.screenshot(timeout=20_000), DOCS / picture)
