@@ -1,5 +1,6 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import ast
 import re
 import shlex
 from pathlib import Path
@@ -26,12 +27,12 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     namespace = {"__name__": "__main__"}
     for language, code in blocks(page):
         if language in ("python", "py"):
-            compiled = compile(code, page.name, "exec")
+            compiled = compile(code, page.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT if language == "py" else 0)
             if language == "python":
                 exec(compiled, namespace)
         for command in re.findall(r"^(?:\$ )?llmlab (.*)", code, re.MULTILINE):
             words = shlex.split(command, comments=True)
-            assert main(words) == 0 if language == "console" else parser().parse_args(words)
+            assert main(words) == 0 if language == "console" else parser(words[0]).parse_args(words)
 
 
 def anchors(page):
