@@ -83,7 +83,7 @@ def parameter_table():
 def page():
     parts = [
         "# Reference\n",
-        "<!-- generated: python -m tests.test_reference -->\n",
+        "<!-- generated: python -m tests.test_reference -->\n<!-- fmt:off -->\n",
         "This page is made from the docstrings, so `help(...)` in Python and `?` in a notebook show the same text.\n",
         "- [Parameters](#parameters)",
         *(
