@@ -2,15 +2,18 @@ import re
 from dataclasses import replace
 from html import unescape
 
+import pandas as pd
 import pytest
 
-from llmlab import Lab, Note, Run
+from llmlab import Lab, Note, Run, matches
 from llmlab.analysis.samples import Samples
 from llmlab.errors import InputError
 from llmlab.protocol import ConditionInfo
 from llmlab.sweeps.display import report
 from llmlab.sweeps.display.advice import as_code
+from llmlab.sweeps.display.captions import span
 from llmlab.sweeps.display.overview import overview_table
+from llmlab.sweeps.display.replies import failures_html
 from llmlab.sweeps.display.report import report_page
 from tests.analysis.sweeps import story, sweep, words_on
 
@@ -164,3 +167,15 @@ def test_a_conversation_reads_as_one_in_the_grid_and_the_failures(stub):
     run = Lab("http/m", base_url=stub.url).sweep(talk, "temperature", [0, 1], samples=1, progress=False, check=False)
     assert "user: Hi\nassistant: Yes?\nuser: Go" in run.grid().markup
     assert run.score(never=lambda row: False).failures("never")["prompt"].item().startswith("user: Hi\nassistant")
+
+
+def test_a_wide_interval_keeps_its_low_end():
+    assert span(312.4, 16_375_493) == "312 to 16,375,493"
+
+
+def test_failures_do_not_show_a_reply_twice(stub):
+    stub.reply = lambda body: "It is a dog."
+    prompts = pd.DataFrame({"prompt": ["Which animal?"], "expected": ["cat"]})
+    run = Lab("http/m", base_url=stub.url).sweep(prompts, "temperature", [0, 1], samples=1, progress=False, check=False)
+    run = run.score(right=matches("contains"))
+    assert "the whole reply (2)" in failures_html(Samples(run.frame, run.info), "right")

@@ -35,7 +35,7 @@ def span(low: float, high: float) -> str:
     if low > 0 and high - low < 0.05 * high:  # enough digits to tell the ends apart
         places = max(0, -math.floor(math.log10(high - low)))
         return f"{low:,.{places}f} to {high:,.{places}f}"
-    if abs(low) < abs(high) / 100:  # digits that small would only be noise beside the other end
+    if abs(low) < min(abs(high) / 100, 1):  # digits that small would only be noise beside the other end
         low = round(low, 2 - math.floor(math.log10(abs(high))) - (abs(high) < 1))
     return f"{number(low)} to {number(high)}"
 

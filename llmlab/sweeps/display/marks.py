@@ -42,7 +42,7 @@ def _ring_broken(ax: Axes, points: pd.DataFrame) -> None:
     for trouble, x, y in broken.drop_duplicates("trouble")[["trouble", "x", "y"]].itertuples(index=False):
         across, up = to_fraction((x, y))
         offset, outline = -20 if up > 0.5 else 20, [withStroke(linewidth=3, foreground="white")]
-        side = "right" if across > 0.9 else "left" if across < 0.1 else "center"  # so that it stays in the picture
+        side = "right" if across > 0.97 else "left" if across < 0.03 else "center"  # so that it stays in the picture
         place: dict[str, Any] = {"textcoords": "offset points", "ha": side, "va": "center", "in_layout": False}
         ax.annotate(trouble, (x, y), (0, offset), **place, path_effects=outline, **font(SMALL, WARNING))
 

@@ -1,5 +1,6 @@
 """Replies that stand for a run: a typical one for each condition, and those that failed."""
 
+from collections import Counter
 from typing import Any
 
 import numpy as np
@@ -48,13 +49,23 @@ def failures_of(samples: Samples, score: str | None) -> dict[str, Any]:
             "expected": _brief(row.get("expected", ""), 120),
             "failing": f"{row['failing']:,} of {row['n']:,}",
             "mean": "" if table.attrs["is_rate"] else f"mean {number(row['score'])}",
-            "read": [f"{_brief(answer, 60)} ({n:,})" for answer, n in row.get("read", {}).items()][:_MOST_OF_A_PROMPT],
+            "read": _readings(row.get("read", {}), row["replies"]),
             "replies": [_brief(reply, 240) or "(empty)" for reply in row["replies"][:_MOST_OF_A_PROMPT]],
         }
         for row in table.to_dict("records")
     ]
     more = f". These are the {len(table)} worst." if total > len(table) else "."
     return {"extent": extent + more, "lines": lines, "has_expected": "expected" in table, "has_read": "read" in table}
+
+
+def _readings(read: dict[str, int], replies: list[str]) -> list[str]:
+    """A rule that looks through the whole reply would only show it twice."""
+    whole = {tuple(reply.casefold().split()) for reply in replies}
+    counts: Counter[str] = Counter()
+    for answer, count in read.items():
+        is_whole = " " in answer and tuple(answer.casefold().split()) in whole
+        counts["the whole reply" if is_whole else _brief(answer, 60)] += count
+    return [f"{answer} ({count:,})" for answer, count in counts.most_common(_MOST_OF_A_PROMPT)]
 
 
 def _brief(text: str, characters: int) -> str:

@@ -18,7 +18,7 @@ def tuned_advice(selection: Selection, metric: Measure, samples: Samples) -> tup
     tuning, title = info.tuning, info.conditions[selection.winner].title
     given = samples.prompts + (0 if info.queries else tuning.untried)
     prompts = "this prompt" if given == 1 else f"these {given:,} prompts"
-    looks = f"with 95% confidence over all {counted(tuning.rounds, 'round')}"
+    looks = f"with 95% confidence over all {tuning.rounds} rounds" if tuning.rounds > 1 else "with 95% confidence"
     if all(duel.is_settled for duel in duels):
         headline = f"Use {title}: it is within {tuning.margin:g} of the best"
         how = "and no chance is involved" if all(duel.is_exact for duel in duels) else looks
