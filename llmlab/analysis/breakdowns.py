@@ -40,7 +40,7 @@ def breakdown_notes(samples: Samples) -> Iterator[Note]:
     place = f"at {info.parameter} " if info.is_plain else "under "
     meanings = {
         FALLS_APART: "Such replies read as nonsense, so their variety is worth nothing.",
-        LOOPS: "Such replies repeat a phrase until the token limit ends them.",
+        LOOPS: "Such replies repeat a phrase until they are cut off.",
     }
     for kind, flags in breakdowns(samples).items():
         if numbers := [number for number in in_display_order(info) if flags[number]]:

@@ -10,7 +10,7 @@ from llmlab.analysis.intervals import RATE, SHARE, Scale, combined
 from llmlab.analysis.measure import Measure, column
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.words import Flags, Floats
-from llmlab.protocol.completion import PLACEHOLDER_LOGPROB
+from llmlab.protocol.completion import LOOPED, PLACEHOLDER_LOGPROB
 from llmlab.settings.catalogue import may_cut
 
 _DEAREST_OUTPUT = 8  # times the price of a prompt token
@@ -55,11 +55,12 @@ def _end_loop(samples: Samples) -> Floats:
 
 
 def loops(samples: Samples) -> Flags:
-    """Replies that a loop ran to the token limit. A refrain, or a row of dashes at the cut, is not one."""
+    """Replies that looped until the server or the token limit ended them. A refrain or a row of dashes is no loop."""
+    ended = samples.has_text & samples.frame["finish_reason"].isin([LOOPED]).to_numpy()
     if not samples.cut.any():
-        return samples.cut
+        return np.asarray(ended)
     stuck = samples.cut & (METRICS["end_loop"].of(samples) == 1)
-    return np.asarray(stuck & (METRICS["repetition"].of(samples) >= _MOSTLY_LOOP))
+    return np.asarray(ended | (stuck & (METRICS["repetition"].of(samples) >= _MOSTLY_LOOP)))
 
 
 def _coherence(samples: Samples) -> Floats:

@@ -99,7 +99,8 @@ def _finish(arguments: Namespace, run: "Run", scorers: dict[str, Any] | None = N
 
 def ask(arguments: Namespace) -> None:
     lab, keywords = given.lab(arguments), given.keywords(arguments)
-    reply = lab.ask(given.prompt(arguments), stream=True, auto_continue=arguments.auto_continue, **keywords)
+    job = lab.start_ask(given.prompt(arguments), auto_continue=arguments.auto_continue, **keywords)
+    reply = watch(job, fixes=FIXES)
     cut = ["cut off at the token limit"] if reply.finish_reason == "length" else []
     dropped = [f"{name} was not sent as set: {reason}" for name, reason in reply.request.dropped.items()]
     say(f"[{'; '.join([*cut, *reply_facts(reply.completion, reply.seed), *dropped])}]", file=sys.stderr)

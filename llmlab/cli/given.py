@@ -132,6 +132,11 @@ def metrics(arguments: Namespace, score: str | None) -> dict[str, Any]:
     from llmlab.analysis.scoring import majority, pass_at
     from llmlab.sweeps.meaning import semantic_diversity
 
+    if arguments.majority and arguments.match in ("contains", "regex") and not arguments.field:
+        raise InputError(
+            f"--majority votes on the replies' answers, and --match {arguments.match} picks none out. "
+            "Use --match number, choice, label or exact, or --field."
+        )
     asked = [semantic_diversity()] if arguments.semantic_diversity else []
     for option, counts, counting in (
         ("--pass-at", arguments.pass_at, pass_at),

@@ -26,6 +26,7 @@ FIXES = {
     "cold": "Try --temperature 1.",
     "cut off": "Raise --max-tokens for whole ones.",
     "model changed": "Run it again with --fresh.",
+    "new store": "--no-store keeps nothing.",
     "no effect": "`llmlab probe` tells which.",
     "unfinished": "Run it again, or with fewer --samples.",
     "one sample": "Raise --samples.",

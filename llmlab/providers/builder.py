@@ -8,7 +8,7 @@ from llmlab.protocol import Options, Prompt, Raw, Request, TraceStep
 from llmlab.protocol.bodies import merged, with_field
 from llmlab.protocol.history import check_messages
 from llmlab.protocol.prompts import as_messages
-from llmlab.providers.profile import OPTIONS
+from llmlab.providers.profile import WIRE_OPTIONS
 from llmlab.providers.steps import FROM_EXTRA_BODY, check_range, override_code, step_of
 from llmlab.providers.target import Target, providers_taking
 from llmlab.settings import Settings, normalize
@@ -121,7 +121,7 @@ def _option_fields(target: Target, options: Options, is_raw: bool) -> dict[str, 
     """Tools, formats and logprobs. Without one of them the reply would answer another question, so none is dropped."""
     fields: dict[str, Any] = {}
     on_completions = is_raw and not target.local and target.codec.raw_is_limited
-    for name in OPTIONS:
+    for name in WIRE_OPTIONS:
         value = getattr(options, name)
         if value is None or value == []:
             continue

@@ -17,13 +17,13 @@ from llmlab.settings import PARAMETERS
 from llmlab.settings.catalogue import LISTINGS, suggest
 from llmlab.settings.model import MAX_FILE_BYTES, PLAIN
 
-OPTIONS = ("tools", "tool_choice", "response_format", "logprobs")
+WIRE_OPTIONS = ("tools", "tool_choice", "response_format", "logprobs")  # those of a call that need a rule
 ANY_OTHER = "For any other OpenAI-style service, use Lab('endpoint/MODEL', base_url=..., api_key=...)."
 
 
 def field_names() -> list[str]:
     """Everything that a profile can have a rule for."""
-    return [*PARAMETERS, *LISTINGS, *PLAIN, *OPTIONS]
+    return [*PARAMETERS, *LISTINGS, *PLAIN, *WIRE_OPTIONS]
 
 
 class _Table(BaseModel):

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 from llmlab.errors import InputError
 from llmlab.protocol.bodies import at, merged
 from llmlab.providers.codecs import CODECS, Codec
-from llmlab.providers.profile import OPTIONS, ModelRule, Profile, Rule, get_profile, profile_names
+from llmlab.providers.profile import WIRE_OPTIONS, ModelRule, Profile, Rule, get_profile, profile_names
 
 # Other names under which servers take a setting. Given beside it, one of these could win.
 _ALIASES = {
@@ -86,7 +86,10 @@ class Target:
         for special in self._model_rules:
             if path in special.drops_extras:
                 return f"{self.profile.name}/{self.model} doesn't take {path}: {special.reason}"
-        known = [*self.profile.extras, *(self.path_of(name) for name in self.profile.fields if name not in OPTIONS)]
+        known = [
+            *self.profile.extras,
+            *(self.path_of(name) for name in self.profile.fields if name not in WIRE_OPTIONS),
+        ]
         is_known = any(f"{path}.".startswith(f"{one}.") or one.startswith(f"{path}.") for one in known)
         why = self.profile.extras.get(path, Rule()).drop or (None if is_known else self.profile.other_extras)
         return why and f"{self.profile.name} doesn't take {path}: {why}"

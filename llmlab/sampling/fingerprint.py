@@ -35,11 +35,13 @@ def fingerprint(function: object) -> str:
     return digest.hexdigest()[:16]
 
 
-def _parts(thing: object, seen: dict[int, object]) -> Iterator[bytes]:
+def _parts(thing: object, seen: dict[int, tuple[int, object]]) -> Iterator[bytes]:
     if isinstance(thing, str | bytes | int | float | None):
         yield ascii(thing).encode()
-    elif id(thing) not in seen:
-        seen[id(thing)] = thing  # kept alive, so that its id is not used again
+    elif id(thing) in seen:
+        yield f"number {seen[id(thing)][0]} again".encode()
+    else:
+        seen[id(thing)] = len(seen), thing  # kept alive, so that its id is not used again
         inner = _within(thing)
         yield _whole(thing) if inner is None else f"{type(thing).__name__} of {len(inner)}".encode()
         for part in inner or ():
@@ -66,13 +68,13 @@ def _within(thing: object) -> list[object] | None:
         return [thing.__code__, thing.__defaults__, thing.__kwdefaults__, read, closed]
     if isinstance(thing, property):
         return [thing.fget]
-    if callable(wrapped := getattr(thing, "__wrapped__", None) or getattr(thing, "function", None)):
-        return [wrapped]
     if (inspect.isclass(thing) or inspect.ismodule(thing)) and _is_users(thing):
         members = {name: one for name, one in vars(thing).items() if callable(one) or not name.startswith("__")}
         return [members, getattr(thing, "__bases__", ())]
     if _is_users(type(thing)) and hasattr(thing, "__dict__"):
         return [type(thing), vars(thing)]
+    if callable(wrapped := getattr(thing, "__wrapped__", None) or getattr(thing, "function", None)):
+        return [wrapped]
     return None
 
 

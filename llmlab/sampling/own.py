@@ -22,7 +22,7 @@ _SUPPLIED = ("state", "random")
 # The other keywords that a call takes.
 _RESERVED = """max_tokens stop seed system stream tools tool_choice response_format logprobs model template extra_body
     prompt prompts parameter parameters values variants by samples name fresh dry_run within check progress score margin
-    chat order chunks messages auto_continue max_rounds trim""".split()  # noqa: SIM905
+    chat order chunks messages auto_continue max_rounds trim max_rows minimize top_logprobs""".split()  # noqa: SIM905
 
 
 def stage(

@@ -150,8 +150,9 @@ class Settings:
         return self._values.get(name)
 
     def __setattr__(self, name: str, value: object) -> None:
-        checked = _checked(name, value)
-        if checked != self._values.get(name):
+        checked, before = _checked(name, value), self._values.get(name)
+        # In a list of biases, False is a ban, though it equals 0.
+        if checked != before or (name in LISTINGS and repr(checked) != repr(before)):
             self._values[name] = checked
             for callback in list(self._observers):
                 callback(name)

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from llmlab.errors import InputError
-from llmlab.protocol import Emit, Notice, RowKey, RunInfo, ignore
+from llmlab.protocol import Emit, Note, Notice, RowKey, RunInfo, ignore
 from llmlab.protocol.rows import Record
 from llmlab.store.database import default_path, is_read_only, open_copy, open_database, unusable
 
@@ -58,7 +58,8 @@ class Store:
         is_new = self._database is None and not os.path.exists(self.path)  # noqa: PTH110, since Path's can raise
         with self._transaction(writing=writing):
             if is_new and not self._named_by_user:
-                emit(Notice(f"Prompts and replies are kept in {self.path}. Lab(store=False) keeps nothing."))
+                fact = f"Prompts and replies are kept in {self.path}."
+                emit(Notice(Note("new store", fact, fix="Lab(store=False) keeps nothing.")))
 
     def find(self, keys: Mapping[RowKey, Key]) -> Found:
         """The newest sample under each key that has one."""

@@ -26,7 +26,7 @@ from llmlab.analysis.samples import Samples
 from llmlab.analysis.scoring import free_score_name
 from llmlab.errors import InputError
 from llmlab.files.plain_columns import plain_values
-from llmlab.protocol import RunInfo, ScoreInfo
+from llmlab.protocol import ConditionInfo, RunInfo, ScoreInfo
 from llmlab.protocol.prompts import check_sendable
 from llmlab.store.store import Pick, Store
 from llmlab.sweeps.blind import Blind
@@ -174,9 +174,7 @@ def _lower_first(one: int, other: int, outcome: str) -> Outcomes:
 
 def _digests(frame: pd.DataFrame, info: RunInfo) -> list[bytes]:
     """What a reply is known by in any run that has it: what was asked, and what came back."""
-    asked = [
-        json.dumps([one.model_name, one.sent, one.options, one.extra_body], sort_keys=True) for one in info.conditions
-    ]
+    asked = [_asked(condition) for condition in info.conditions]
     columns = (plain_values(frame[name]) for name in ("condition_id", "created", *_OF_REPLY))
     copies, digests = Counter[str](), []
     for condition, created, *cells in zip(*columns, strict=True):
@@ -186,6 +184,11 @@ def _digests(frame: pd.DataFrame, info: RunInfo) -> list[bytes]:
         copies[reply] += 1
         digests.append(hashlib.sha256(f"{reply}{copies[reply]}".encode()).digest()[:16])
     return digests
+
+
+def _asked(one: ConditionInfo) -> str:
+    code = [stage["fingerprint"] for stage in one.stages.values()]
+    return json.dumps([one.model_name, one.sent, one.options, one.extra_body, one.order, code], sort_keys=True)
 
 
 def _set_score(run: Run, name: str, question: str, outcomes: Outcomes) -> None:

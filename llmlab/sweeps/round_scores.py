@@ -75,7 +75,8 @@ class RoundScores:
     def added_to(self, frame: pd.DataFrame, info: RunInfo) -> tuple[pd.DataFrame, RunInfo]:
         """The frame must have the rows that were last scored."""
         scored = frame.assign(**{str(name): column.array for name, column in self._columns.items()})
-        return scored, replace(info, scorings=self._scorings, notes=[*info.notes, *self._notes.values()])
+        picks = {name: scoring for name, scoring in info.scorings.items() if name != self.name}
+        return scored, replace(info, scorings=self._scorings | picks, notes=[*info.notes, *self._notes.values()])
 
 
 def _may_fit(scorer: object) -> bool:

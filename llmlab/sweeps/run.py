@@ -342,7 +342,8 @@ class Run:
             minimize: As in `best`.
             texts: False leaves out prompts and their ids, system prompts, replies, error messages, stop strings, tools,
                 schemas, templates, queries, scoring rules, the file's name and any text in `extra_body`. The names of
-                the run, its models, its variants and its scores stay.
+                the run, its models, its variants and its scores stay, and so do the values that were swept or given as
+                `by=`, even those of `logit_bias` or an `extra` field.
             over: As in `summary`.
 
         Example:

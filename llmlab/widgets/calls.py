@@ -10,10 +10,10 @@ class Call:
     def __init__(self, function: Callable[..., Any], *arguments: Any, **keywords: Any) -> None:
         self.function, self.arguments, self.keywords = function, arguments, keywords
 
-    def make(self, instead: Callable[..., Any] | None = None, **more: Any) -> Any:
-        """Make the call, or give its arguments and `more` to another function."""
+    def make(self, **more: Any) -> Any:
+        """Make the call, with `more` keywords."""
         keywords = {name: _made(value) for name, value in self.keywords.items()}
-        return (instead or self.function)(*map(_made, self.arguments), **keywords, **more)
+        return self.function(*map(_made, self.arguments), **keywords, **more)
 
     def __repr__(self) -> str:
         written = [*map(repr, self.arguments), *(f"{name}={value!r}" for name, value in self.keywords.items())]

@@ -32,15 +32,16 @@ class Explorer(Workbench):
     @property
     def outlook(self) -> Outlook:
         """All that is drawn, with `.kept` and `.entropy`."""
-        return self._outlook
+        return self.exploration.outlook()  # anew, since the bars stay as they were if a setting fails
 
     @property
     def frame(self) -> "pd.DataFrame":
         """A row per bar: its token, and that token's probability before and after the sampler."""
-        return outlook_frame(self._outlook)
+        return outlook_frame(self.outlook)
 
     def plot(self) -> "Figure":
         """The bars as a figure."""
+        self._draw()
         return self._picture(shown=True)
 
     def pick(self, token: int | str) -> None:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Any
 
 from llmlab.errors import InputError
 from llmlab.explorer.next_token import Source
-from llmlab.explorer.tree import Path, ReplyTree, Weights
+from llmlab.explorer.tree import Branch, Path, ReplyTree, Weights
 from llmlab.explorer.tree_display import plot_tree, tree_frame, tree_html, unexplored
 from llmlab.protocol import Emit
 from llmlab.settings import normalize
@@ -32,12 +32,12 @@ class Tree(Workbench):
     @property
     def frame(self) -> "pd.DataFrame":
         """A row for each finished reply that was worked out, with its exact probability, the likeliest first."""
-        return tree_frame(self.replies, self._branches)
+        return tree_frame(self.replies, self._weighed())
 
     @property
     def unexplored(self) -> float:
         """The probability of all the replies that `frame` lacks."""
-        return unexplored(self._branches)
+        return unexplored(self._weighed())
 
     def grow(self, opening: str = "", replies: int = MORE_REPLIES) -> None:
         """Work out more of the likeliest replies under the present settings.
@@ -86,6 +86,10 @@ class Tree(Workbench):
     def _weights(self, tree: ReplyTree) -> Weights:
         return tree.weights(normalize(self.settings), self._order)
 
+    def _weighed(self) -> list[Branch]:
+        """Under the present settings. If those can't be worked out, the rows on show are still the earlier ones'."""
+        return self.replies.branches(self._weights(self.replies))
+
     def _grow(self, within: Path, replies: int) -> None:
         self._step(lambda emit: self.replies.grow(self._weights(self.replies), replies, emit, within))
 
@@ -105,7 +109,7 @@ class Tree(Workbench):
         return plot_tree(self.replies, self.settings, self._order, "temperature", FIRST_REPLIES, None, shown=False)
 
     def _draw(self) -> None:
-        self._branches = self.replies.branches(self._weights(self.replies))
+        self._branches = self._weighed()
         self.bars.value = tree_html(self._branches, self._order)
 
     def _show(self) -> None:

@@ -35,6 +35,7 @@ def test_a_reply_falls_apart_if_any_stretch_of_it_does(logprobs, falls_apart):
     ("reply", "loops"),
     [
         (LOOP, True),
+        ({"text": "Well" + " no" * 31, "finish_reason": "repetition"}, True),  # Ollama ended it
         ({"text": "海很大。" * 9, "finish_reason": "length"}, True),
         (LOOP | {"text": "Row the boat. Row the boat. Row the boat.", "finish_reason": "stop"}, False),
         (LOOP | {"text": " ".join(f"w{n}" for n in range(40)) + " --------"}, False),

@@ -176,5 +176,12 @@ def test_tries_and_failures_are_printed(llmlab, server, stub, tmp_path, rows_onl
     (tmp_path / "p.csv").write_text("id,prompt,expected\neasy,2+2,4\nhard,2+3,5\n", encoding="utf-8")
     command = "sweep", "--prompts", "p.csv", "--values", "1", "--match", "number", "--samples", "2", *server
     assert "needs --samples 3" in llmlab(*command, "--pass-at", "3", status=1).err and not stub.bodies
+    assert "--majority votes" in llmlab(*command, "--match", "contains", "--majority", "2", status=1).err
+    assert not stub.bodies
     printed = llmlab(*command, "--pass-at", "2", "--majority", "2").out
     assert all(part in printed for part in ("correct_pass@2", "correct_vote@2", "hard (2 of 2)"))
+
+
+@pytest.mark.parametrize("command", [("ask", "Hi"), ("sweep", "Hi", "--values", "1", "--samples", "1")])
+def test_a_new_store_is_announced_with_the_option_that_declines_it(llmlab, server, rows_only, command):
+    assert "--no-store keeps nothing." in llmlab(*command, *server).err

@@ -4,7 +4,7 @@ import re
 from pathlib import Path
 
 from llmlab.providers import Target, get_profile, profile_names
-from llmlab.providers.profile import OPTIONS
+from llmlab.providers.profile import WIRE_OPTIONS
 from llmlab.sampling.orders import SHIPPED
 from llmlab.settings import PARAMETERS
 from llmlab.settings.catalogue import is_folded
@@ -55,7 +55,7 @@ def tables():
         "addresses": table(["Profile", "What it is", "Default address", "Key", "Raw prompts"], addresses),
         "parameters": support(live, [name for name in PARAMETERS if not is_folded(name)]),
         "folded": support([p for p in live if any(not Target(p, "").rule(name).drop for name in folded)], folded),
-        "options": support(live, ["max_tokens", "stop", "seed", *OPTIONS]),
+        "options": support(live, ["max_tokens", "stop", "seed", *WIRE_OPTIONS]),
         "reference": support(reference, ["top_p", "top_k", "frequency_penalty", "presence_penalty", "max_tokens"]),
     }
 

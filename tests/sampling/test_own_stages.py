@@ -265,3 +265,44 @@ def test_its_run_opens_where_the_function_is_unknown(model, floor, tmp_path):
     assert "floor" in run.best("diversity")._repr_html_()
     assert "value * p.max()" not in run.report(tmp_path / "private.html", texts=False).read_text(encoding="utf-8")
     assert "value * p.max()" in run.report(tmp_path / "report.html", metric="diversity").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize(
+    ("source", "edit"),
+    [
+        ("def a(x): return x\ndef b(x): return -x\nuse = {}\ndef mine(x): return a(x) + b(x) + use(x)", "ab"),
+        ("class Mix: pass\nmix = Mix()\nmix.function, mix.share = abs, {}\ndef mine(x): return mix.share * x", "12"),
+    ],
+)
+def test_a_fingerprint_follows_a_second_name_and_an_object_that_holds_a_function(source, edit):
+    cells = [{"__name__": "__main__"} for _ in edit]
+    for cell, choice in zip(cells, edit, strict=True):
+        exec(source.format(choice), cell)
+    assert fingerprint(cells[0]["mine"]) != fingerprint(cells[1]["mine"])
+
+
+def test_picks_are_not_carried_over_to_an_edited_stage(model, tmp_path):
+    """Only the replies that the edit left alone would have any, and those are no fair sample."""
+
+    def draw(share):
+        @stage(grid=[0])
+        def damp(scores, value, history):
+            return scores * share
+
+        lab = Lab(model, stages=[damp], store=tmp_path / "runs.db")
+        return lab.sweep(raw("Tide"), "top_k", [1, 50], damp=0, **CALL)
+
+    draw(1).rate().left.click()
+    assert (draw(1).info.scores, draw(0.999).info.scores) == (["preference"], [])
+
+
+@pytest.mark.parametrize("view", ["explore", "tree"])
+def test_a_stage_that_fails_under_a_slider_leaves_no_stale_frame(model, view):
+    @stage(grid=[1, 2])
+    def fussy(scores, value, history):
+        return scores if value == 1 else None
+
+    shown = getattr(Lab(model, stages=[fussy]), view)(THREE, fussy=1)
+    shown.settings.fussy = 2
+    with pytest.raises(InputError, match="The stage fussy, at 2"):
+        _ = shown.frame

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from llmlab import InputError, Lab, Run, Settings, SweepRefused, normalize, raw
+from llmlab import InputError, Lab, ProviderUnusable, Run, Settings, SweepRefused, normalize, raw
 from llmlab.settings.extra import extra
 from llmlab.sweeps.display.provenance import held_fixed
 
@@ -152,3 +152,16 @@ def test_reasoning_tokens_are_plotted_beside_it(server, stub):
 def test_a_number_that_stands_for_off_is_not_said_to_be_held(stub):
     run = Lab("llamacpp/m", base_url=stub.url).sweep("Hi", "temperature", [0.5, 1], min_p=0, **CALL)
     assert held_fixed(run.info) == "held fixed: min_p=0, max_tokens=6"
+
+
+@pytest.mark.parametrize(("before", "after"), [(0, False), (False, 0)])
+def test_a_ban_replaces_a_bias_of_nothing_and_the_reverse(before, after):
+    lab = Lab("llamacpp/m", settings=Settings(logit_bias={7: before}))
+    lab.settings.logit_bias = {7: after}
+    assert (lab.preview("Hi").body["logit_bias"][0][1] is False) == (after is False)
+
+
+def test_a_rejected_extra_field_is_not_taken_for_a_setting(stub):
+    stub.reply = lambda body: (400, {"error": {"message": "Unsupported value", "param": "effort"}})
+    with pytest.raises(ProviderUnusable, match=r"rejects is effort\. Change it in extra_body"):
+        Lab("http/m", base_url=stub.url).sweep("Hi", extra("effort"), ["low", "utmost"], **CALL)

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from pandas.testing import assert_frame_equal
 
-from llmlab import Budget, Lab, Price, Run, bounded, compare, extra, judge, matches, pass_at, prompt_set
+from llmlab import Budget, Lab, Price, Run, bounded, compare, extra, judge, majority, matches, pass_at, prompt_set
 from llmlab.errors import BudgetExceeded, InputError, LabError
 from tests.stub import reply_of
 
@@ -228,3 +228,19 @@ def test_greedy_variants_of_the_embedded_model_take_one_reply_to_each_prompt():
     best = Lab(store=False).tune(facts, "max_tokens", [1, 10], score=RIGHT, temperature=0)
     assert (best.value, best.settled, len(best.run)) == (10, True, 6)
     assert "no chance is involved" in str(best)
+
+
+def test_stored_picks_stay_a_preference_in_a_tuned_run(lab):
+    rating = tune(lab).run.rate()
+    for _ in range(5):
+        rating.left.click()
+    again = tune(lab).run
+    assert again.info.scores == ["score", "preference"]
+    assert_frame_equal(again.summary("preference"), rating.run.summary("preference"))
+
+
+def test_a_judges_verdicts_are_no_answers_to_vote_on(lab, stub):
+    run = lab.sweep(questions(2), "temperature", [0.6], samples=3, max_tokens=4)
+    stub.reply = lambda body: "yes"
+    with pytest.raises(InputError, match="picks none out"):
+        run.score(fine=judge(lab, "Is it fine?"), vote=majority(3, "fine"))

@@ -85,6 +85,7 @@ def check_tries(frame: pd.DataFrame, info: RunInfo) -> None:
             raise InputError(f"{scoring.rule} needs a score that is True or False for each reply.")
         if tries.answers and (
             tries.answers != counted.answer_column
+            or counted.model_labelled  # what it read is the judge's verdict
             or (frame[tries.answers].str.count(" ") >= _LONGEST_ANSWER).sum() * 2 > len(frame)
         ):
             raise InputError(

@@ -12,6 +12,7 @@ from llmlab.backends.http.hints import retry_after
 from llmlab.backends.http.pieces import Text
 from llmlab.errors import ContextExceeded, ProviderUnusable, RateLimited, RequestFailed, TransientFailure
 from llmlab.providers import Target
+from llmlab.providers.profile import field_names
 
 _READ_CHARACTERS = 20_000
 _QUOTED_CHARACTERS = 500
@@ -164,7 +165,9 @@ def _rejected(target: Target, body: Mapping[str, Any], field: str, said: str) ->
         return ProviderUnusable(f"{said} Is {target.model!r} the model's name? lab.models() lists them.")
     if field not in body:
         return FieldRejected(f"{said} If the server needs that field, give it in extra_body.", setting)
-    if field in (target.extra_body or ()):
+    # A call's or a sweep's extra fields are not in this target, so they are known by having no other source.
+    is_ours = setting in (*field_names(), "stream", "stream_options", *target.profile.body)
+    if field in (target.extra_body or ()) or not is_ours:
         fix = "Change it in extra_body, or take it out"
     elif setting == "max_tokens":
         other = "max_tokens" if field == "max_completion_tokens" else "max_completion_tokens"
