@@ -14,6 +14,8 @@ from llmlab.analysis.summary import require
 from llmlab.protocol import ConditionInfo, Note, RunInfo
 from llmlab.protocol.notes import worded
 from llmlab.settings import Settings
+from llmlab.settings.catalogue import LISTINGS
+from llmlab.settings.extra import as_typed
 from llmlab.sweeps.display.advice import advice, as_code
 from llmlab.sweeps.display.captions import number
 from llmlab.sweeps.display.tables import differences_table
@@ -60,8 +62,8 @@ class Best:
         return self.condition.parameter
 
     @property
-    def value(self) -> float | str | None:
-        """Its value: a number, or a word such as "off"."""
+    def value(self) -> Any:
+        """Its value: a number, a word such as "off", or whatever JSON an `extra` field was given, such as False."""
         return _value(self.condition)
 
     @property
@@ -128,8 +130,10 @@ def best(samples: Samples, metric: str, *, minimize: bool | None = None) -> Best
     )
 
 
-def _value(condition: ConditionInfo) -> float | str | None:
-    return condition.label if condition.value is None else condition.value
+def _value(condition: ConditionInfo) -> Any:
+    if condition.value is not None or condition.label is None:
+        return condition.value
+    return condition.label if condition.parameter in LISTINGS else as_typed(condition.label)
 
 
 def _key(condition: ConditionInfo, info: RunInfo) -> Any:

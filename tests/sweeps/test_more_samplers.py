@@ -165,3 +165,17 @@ def test_a_rejected_extra_field_is_not_taken_for_a_setting(stub):
     stub.reply = lambda body: (400, {"error": {"message": "Unsupported value", "param": "effort"}})
     with pytest.raises(ProviderUnusable, match=r"rejects is effort\. Change it in extra_body"):
         Lab("http/m", base_url=stub.url).sweep("Hi", extra("effort"), ["low", "utmost"], **CALL)
+
+
+@pytest.mark.parametrize("winner", [False, "false", {"type": "enabled"}])
+def test_the_best_value_of_an_extra_field_is_the_one_that_was_given(stub, winner):
+    stub.reply = lambda body: "no" if body["think"] == "low" else "yes"
+    run = Lab("http/m", base_url=stub.url).sweep("Hi", extra("think"), ["low", winner], **CALL)
+    assert repr(run.score(right=lambda row: row.text == "yes").best("right").value) == repr(winner)
+
+
+def test_every_word_is_on_a_crowded_axis(stub):
+    words = ["none", "minimal", "low", "medium", "high", "xhigh"]
+    run = Lab("http/m", base_url=stub.url).sweep("Hi", extra("effort"), words, **CALL)
+    for ax in run.plot().axes:
+        assert [label.get_text().strip() for label in ax.get_xticklabels()] == words

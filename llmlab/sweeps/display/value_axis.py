@@ -1,5 +1,6 @@
 """The x axis of a sweep, and a curve drawn along it."""
 
+import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,7 +13,8 @@ from llmlab.analysis.conditions import off_comes_first
 from llmlab.analysis.words import Floats
 from llmlab.views.figures import GREY, font, literal
 
-_MOST_TICKS = 12
+_MOST_TICKS, _MOST_TIERS = 12, 4
+_NUMBER = re.compile(r"[-+.\de]+|off|default \(.*\)")
 
 
 class ValueAxis:
@@ -76,6 +78,10 @@ def label_ticks(ax: Axes, name: str, positions: Floats, labels: Sequence[str]) -
     widest = max((len(line) for text in texts for line in text.split("\n")), default=1)
     room = min(_MOST_TICKS, max(2, int(inches / (0.1 * widest + 0.08))))
     every = max(1, -(-len(texts) // room))
+    if every <= _MOST_TIERS and not all(map(_NUMBER.fullmatch, labels)):
+        # A number that is left out can be told from its neighbours. A word can't, so they take turns on lower lines.
+        tier = "\n" * max((text.count("\n") + 1 for text in texts), default=1)
+        texts, every = [tier * (place % every) + text for place, text in enumerate(texts)], 1
     shown = [place for place, text in enumerate(texts) if place % every == 0 or text == "off"]
     ax.set_xticks(positions[shown], [texts[place] for place in shown])
     ax.xaxis.set_minor_locator(NullLocator())
