@@ -16,6 +16,7 @@ from llmlab.resources import shipped
 from llmlab.writing import write_text
 
 CELL_TIMEOUT_S = 1200  # the first cell that uses the model may have to download it
+SOLUTION = "solution"  # the tag of the cells that students don't get
 
 
 def lessons() -> list[Path]:
@@ -24,7 +25,7 @@ def lessons() -> list[Path]:
 
 
 def copy_lessons(folder: str | PathLike[str]) -> list[Path]:
-    """Copy the lessons that `folder` lacks, without the outputs that would give predictions away. Returns the new."""
+    """Copy the lessons that `folder` lacks, without the outputs and solutions that give answers. Returns the new."""
     import nbformat
 
     copied = []
@@ -74,14 +75,14 @@ def run_lessons(folder: str | PathLike[str]) -> None:
         raise LabError(f"These lessons failed: {', '.join(failed)}. The reasons are above.")
 
 
-def execute(path: Path) -> Any:
+def execute(path: Path, *, solutions: bool = False) -> Any:
     """The notebook with fresh outputs. It runs in this Python and a temporary folder; its file is left alone."""
     from jupyter_client.kernelspec import KernelSpecManager
     from jupyter_client.manager import AsyncKernelManager
     from nbclient import NotebookClient
     from nbclient.exceptions import CellExecutionError, CellTimeoutError, DeadKernelError
 
-    notebook = _read(path)
+    notebook = _read(path, solutions=solutions)
     # With no folders to search, "python3" is this interpreter's ipykernel and not one installed for another.
     kernel = AsyncKernelManager(kernel_name="python3", kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
     client = NotebookClient(notebook, kernel, timeout=CELL_TIMEOUT_S, store_widget_state=False, record_timing=False)
@@ -97,10 +98,12 @@ def execute(path: Path) -> Any:
     return notebook
 
 
-def _read(path: Path) -> Any:
+def _read(path: Path, *, solutions: bool = False) -> Any:
     import nbformat
 
     try:
-        return nbformat.read(path, as_version=4)  # type: ignore[no-untyped-call]
+        notebook = nbformat.read(path, as_version=4)  # type: ignore[no-untyped-call]
     except (OSError, ValueError, nbformat.ValidationError) as error:
         raise InputError(f"{path.name} can't be read as a notebook: {error}. Move it away to get a new copy.") from None
+    notebook.cells = [cell for cell in notebook.cells if solutions or SOLUTION not in cell.metadata.get("tags", ())]
+    return notebook

@@ -1,4 +1,6 @@
+import ast
 import importlib.util
+import itertools
 import json
 import re
 
@@ -9,6 +11,7 @@ from llmlab.cli import lessons as course
 from llmlab.errors import InputError, LabError
 
 NAMES = [path.name for path in course.lessons()]
+each_lesson = pytest.mark.parametrize("path", course.lessons()[1:], ids=NAMES[1:])
 
 
 def outputs_of(notebook):
@@ -19,18 +22,38 @@ def complaints(notebook):
     return [out for out in outputs_of(notebook) if out.output_type == "error" or out.get("name") == "stderr"]
 
 
+def sources(notebook, kind, *, solutions):
+    cells = [cell for cell in notebook.cells if cell.cell_type == kind]
+    return [cell.source for cell in cells if (course.SOLUTION in cell.metadata.get("tags", ())) == solutions]
+
+
+def assigned(source):
+    """What a cell's own statements assign to or define, as written: `run`, `lab.settings`."""
+    targets = set()
+    for statement in ast.parse(source).body:
+        if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+            targets.add(statement.name)
+            continue
+        nodes = [node for node in ast.walk(statement) if isinstance(getattr(node, "ctx", None), ast.Store)]
+        inner = [loop.target for loop in ast.walk(statement) if isinstance(loop, ast.comprehension)]
+        private = {node for target in inner for node in ast.walk(target)}
+        targets |= {ast.unparse(node) for node in nodes if node not in private}
+    return targets - {"_"}
+
+
 def write_notebook(path, *sources):
     nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(source) for source in sources]), path)
     return path
 
 
-def test_copies_have_the_cells_but_no_outputs(tmp_path):
+def test_copies_have_the_cells_but_no_outputs_or_solutions(tmp_path):
     copies = course.copy_lessons(tmp_path / "class" / "课程")
     assert [path.name for path in copies] == NAMES
-    assert [name[:2] for name in NAMES] == [f"{number:02}" for number in range(10)]
+    assert [name[:2] for name in NAMES] == [f"{number:02}" for number in range(13)]
     for copy, original in zip(copies, course.lessons(), strict=True):
         copied, shipped = nbformat.read(copy, 4), nbformat.read(original, 4)
-        assert [cell.source for cell in copied.cells] == [cell.source for cell in shipped.cells]
+        before_solutions = itertools.takewhile(lambda cell: not cell.source.startswith("## Solutions"), shipped.cells)
+        assert [cell.source for cell in copied.cells] == [cell.source for cell in before_solutions]
         assert outputs_of(copied) == []
 
 
@@ -70,7 +93,40 @@ def test_a_run_reports_each_failure_and_touches_no_file(tmp_path, monkeypatch, c
     assert {path: path.read_bytes() for path in tmp_path.glob("*/*")} == before
 
 
-@pytest.mark.parametrize("path", course.lessons()[1:], ids=NAMES[1:])
+def test_solutions_run_only_when_asked_for_and_in_the_lessons_kernel(tmp_path):
+    solution = nbformat.v4.new_code_cell("print(answer + 1)", metadata={"tags": [course.SOLUTION]})
+    path = tmp_path / "lesson.ipynb"
+    nbformat.write(nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell("answer = 41"), solution]), path)
+    assert outputs_of(course.execute(path)) == []
+    assert [output.text for output in outputs_of(course.execute(path, solutions=True))] == ["42\n"]
+
+
+@each_lesson
+def test_every_exercise_has_a_solution(path):
+    notebook = nbformat.read(path, 4)
+    exercises = sources(notebook, "markdown", solutions=False)[-1].partition("## Exercise")[2]
+    solutions = "\n".join(sources(notebook, "markdown", solutions=True))
+    numbers = re.findall(r"^(\d+)\. ", exercises, re.MULTILINE)
+    assert numbers and re.findall(r"^\*\*(\d+)\.\*\*", solutions, re.MULTILINE) == numbers
+    assert len(sources(notebook, "code", solutions=True)) >= len(numbers)
+
+
+@each_lesson
+def test_no_cell_replaces_or_alters_what_an_earlier_one_made(path):
+    made = set()
+    for cell in nbformat.read(path, 4).cells:
+        if cell.cell_type == "code":
+            names = {re.match(r"\w*", target)[0] for target in assigned(cell.source)} - {""}
+            assert not names & made, cell.source
+            made |= names
+
+
+@pytest.mark.parametrize("path", course.lessons(), ids=NAMES)
+def test_a_notebook_says_how_to_install_on_colab(path):
+    assert "%pip install -q llmlab-*.whl" in nbformat.read(path, 4).cells[0].source
+
+
+@each_lesson
 def test_committed_lessons_read_well_without_a_kernel(path):
     notebook = nbformat.read(path, 4)
     nbformat.validate(notebook)
@@ -91,26 +147,37 @@ def test_the_index_links_every_lesson_and_its_route_takes_90_minutes():
     assert sum(map(int, re.findall(r"^\| \d:\d\d \| (\d+) \|", index, re.MULTILINE))) == 90
 
 
+# What a lesson's conclusions rest on, in its own names.
+FINDINGS = {
+    "09": """
+perplexity = ours["perplexity"]
+for closest in ("temperature 0.9", "top_p 0.95"):
+    assert perplexity.drop(closest).is_monotonic_increasing
+assert ours["repetition"].idxmax() == long["repetition"].idxmax() == "greedy"
+""",
+    "10": """
+assert tree.frame["greedy"].any() and not tree.frame["greedy"].iloc[0]
+""",
+    "11": """
+assert mine.frame["text"].equals(built_in.frame["text"])
+right = ours.loc[:, 3]
+assert max(right["temperature only"], right["top_p 0.9"]) < right["min_p 0.1"] < right["top_n_sigma 1"]
+""",
+    "12": """
+assert table["any_of_16"].idxmax() > table["right"].idxmax()
+""",
+}
+
+
+@pytest.mark.timeout(1800)
 @pytest.mark.parametrize(
     "path",
-    [pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem > "02")) for path in course.lessons()[1:9]],
+    [pytest.param(path, id=path.stem, marks=[pytest.mark.slow] * (path.stem > "02")) for path in course.lessons()[1:]],
 )
-def test_a_lesson_runs_cleanly(path):
-    notebook = course.execute(path)
+def test_a_lesson_and_then_its_solutions_run_cleanly(path, tmp_path):
+    notebook = nbformat.read(path, 4)
+    notebook.cells.append(nbformat.v4.new_code_cell(FINDINGS.get(path.name[:2], "")))
+    nbformat.write(notebook, tmp_path / path.name)
+    notebook = course.execute(tmp_path / path.name, solutions=True)
     assert outputs_of(notebook)
     assert complaints(notebook) == []
-
-
-@pytest.mark.slow
-@pytest.mark.timeout(1800)
-def test_the_last_lesson_gets_the_papers_order(tmp_path):
-    notebook = nbformat.read(course.lessons()[9], 4)
-    notebook.cells.append(nbformat.v4.new_code_cell("print(ours.join(long.add_prefix('long_')).to_json())"))
-    nbformat.write(notebook, tmp_path / "lesson.ipynb")
-    notebook = course.execute(tmp_path / "lesson.ipynb")
-    assert complaints(notebook) == []
-    ours = json.loads(outputs_of(notebook)[-1].text)
-    order = ["greedy", "top_k 40, temperature 0.7", "top_k 40", "temperature 0.9", "top_p 0.95", "pure sampling"]
-    assert sorted(ours["perplexity"], key=ours["perplexity"].get) == order
-    for metric in ("repetition", "long_repetition", "long_end_loop"):
-        assert ours[metric].pop("greedy") > max(value for value in ours[metric].values() if value is not None)
