@@ -150,10 +150,8 @@ def test_the_index_links_every_lesson_and_its_route_takes_90_minutes():
 # What a lesson's conclusions rest on, in its own names.
 FINDINGS = {
     "09": """
-perplexity = ours["perplexity"]
-for closest in ("temperature 0.9", "top_p 0.95"):
-    assert perplexity.drop(closest).is_monotonic_increasing
-assert ours["repetition"].idxmax() == long["repetition"].idxmax() == "greedy"
+assert ours["perplexity"].is_monotonic_increasing
+assert ours["repetition"].idxmax() == long["repetition"].idxmax() == long["end_loop"].idxmax() == "greedy"
 """,
     "10": """
 assert tree.frame["greedy"].any() and not tree.frame["greedy"].iloc[0]
