@@ -22,5 +22,5 @@ def test_the_wheel_works_outside_the_checkout(tmp_path):
     assert "diversity" in run(programs / "llmlab", *sweep)
     assert len((tmp_path / "out" / "rows.jsonl").read_bytes().splitlines()) == 16
     run(programs / "llmlab", "lessons", "course", "--no-open")
-    assert len(list((tmp_path / "course").glob("*.ipynb"))) == 10
+    assert len(list((tmp_path / "course").glob("*.ipynb"))) == 13
     assert "torch" not in run(programs / "pip", "freeze")

@@ -85,7 +85,7 @@ def _whole(text: str) -> str | None:
     """The answer, if the text is one expression, perhaps with a unit."""
     if len(text) > _LONGEST:
         return None
-    text = text.rstrip(" .。$").lstrip(" $")
+    text = text.rstrip(" .。$(").lstrip(" $")  # a reply may be cut off as an aside opens
     if listed := _list(text):
         return listed
     *working, result = _EQUALS.split(text)

@@ -27,8 +27,8 @@ def draw_curves(ax: Axes, series: list[Series], layers: list[Layer]) -> None:
     nudges = (np.arange(len(series)) - (len(series) - 1) / 2) * min(0.05, 0.25 / len(series))
     lines = [axis.curve(one.points, one.color, one.marker, nudge) for one, nudge in zip(series, nudges, strict=True)]
     metric_axis(ax, "y", layers)
-    for one in series:
-        _ring_broken(ax, one.points.assign(x=axis.positions[one.points.index], y=one.points["mean"]))
+    for one, nudge in zip(series, nudges, strict=True):
+        _ring_broken(ax, axis.placed(one.points, nudge).assign(y=one.points["mean"]))
     name_series(ax, series, lines)
 
 

@@ -39,11 +39,15 @@ class ValueAxis:
         ticks = self.positions.sort_values().drop_duplicates()
         label_ticks(ax, parameter + spacing, ticks.to_numpy(), list(ticks.index))
 
-    def curve(self, points: pd.DataFrame, color: Any, marker: str, nudge: float) -> Any:
-        """Draw `mean`, `low` and `high`, indexed by label, and return the line. A missing mean leaves a gap."""
+    def placed(self, points: pd.DataFrame, nudge: float) -> pd.DataFrame:
+        """The points with their `x`."""
         scale = self.ax.xaxis.get_transform()
         moved = scale.transform(self.positions[points.index].to_numpy()) + nudge * self._step
-        points = points.assign(x=scale.inverted().transform(moved)).sort_values("x")
+        return points.assign(x=scale.inverted().transform(moved))
+
+    def curve(self, points: pd.DataFrame, color: Any, marker: str, nudge: float) -> Any:
+        """Draw `mean`, `low` and `high`, indexed by label, and return the line. A missing mean leaves a gap."""
+        points = self.placed(points, nudge).sort_values("x")
         joined = points[self.numbers[points.index].notna()]
         style: dict[str, Any] = {"color": color, "marker": marker, "markersize": 7 if len(points) < 25 else 3}
         style |= {"clip_on": False, "in_layout": False, "zorder": 3}  # a point at 0 or 100% is drawn whole

@@ -115,3 +115,8 @@ def test_latex_has_the_value_that_math_verify_gives_it():
 )
 def test_what_only_looks_like_the_answer(how, expected, reply, passes):
     assert matches(how)(SimpleNamespace(text=reply, expected=expected)) is passes
+
+
+@pytest.mark.parametrize("reply", ["36 (", "17 + 19 = 36 (", "36("])
+def test_a_reply_cut_off_as_an_aside_opens_keeps_its_number(reply):
+    assert read_number(reply) == "36"
