@@ -23,6 +23,7 @@ from llmlab.analysis.words import Flags, Floats, Ints
 
 LEAST_STEP = 24  # rows that a round adds to a condition
 GROWTH = 1.1
+LOCAL_GROWTH = 1.5  # a local model's rows cost only time, and far less of it in a large batch
 _STAKES, _BOLDEST = 8, 0.97
 
 
@@ -134,13 +135,15 @@ def _at_best(theirs: Floats, ours: Floats) -> Floats:
     return np.nan_to_num(theirs, nan=1) - np.nan_to_num(ours, nan=0)
 
 
-def next_count(count: int, prompts: int) -> int:
+def next_count(count: int, prompts: int, growth: float = GROWTH) -> int:
     """How many rows a condition has after its next round. A few prompts are always gone through whole."""
-    wanted = max(count + LEAST_STEP, math.ceil(count * GROWTH))
+    wanted = max(count + LEAST_STEP, math.ceil(count * growth))
     return wanted if prompts > 2 * LEAST_STEP else max(round(wanted / prompts), count // prompts + 1) * prompts
 
 
-def next_round(counts: list[int], most: list[int], leader: int, duels: dict[int, Duel], prompts: int) -> list[int]:
+def next_round(
+    counts: list[int], most: list[int], leader: int, duels: dict[int, Duel], prompts: int, growth: float = GROWTH
+) -> list[int]:
     """Each condition's rows after a round that gives the leader more pairs with each rival that is still open.
 
     A dropped one comes back if it turns out to lead, or to be open against a new leader. One that has its `most` is
@@ -151,7 +154,7 @@ def next_round(counts: list[int], most: list[int], leader: int, duels: dict[int,
     for rival, duel in duels.items():
         if (pairs := min(reach[rival], reach[leader])) < math.inf and not (duel.is_settled or duel.is_blocked):
             for side in (rival, leader):
-                after[side] = max(after[side], min(next_count(int(pairs), prompts), most[side]))
+                after[side] = max(after[side], min(next_count(int(pairs), prompts, growth), most[side]))
     return after
 
 

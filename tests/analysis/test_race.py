@@ -9,7 +9,7 @@ from scipy import stats
 
 from benchmarks.tune_errors import WORLDS, trial
 from llmlab.analysis.drops import fewest_pairs, p_of_drops
-from llmlab.analysis.race import Race, levelling, next_count, upper_bound
+from llmlab.analysis.race import GROWTH, LOCAL_GROWTH, Race, levelling, next_count, upper_bound
 
 
 def duel(theirs, ours, margin=0.05):
@@ -64,9 +64,9 @@ def test_two_certain_conditions_weigh_their_prompts_alike_though_a_third_has_mor
     assert found.low == found.high == pytest.approx(-1 / 3)
 
 
-@given(st.integers(1, 200))
-def test_rounds_grow_and_go_through_a_few_prompts_whole(prompts):
-    counts = list(itertools.accumulate(range(40), lambda count, _: next_count(count, prompts), initial=0))
+@given(st.integers(1, 200), st.sampled_from([GROWTH, LOCAL_GROWTH]))
+def test_rounds_grow_and_go_through_a_few_prompts_whole(prompts, growth):
+    counts = list(itertools.accumulate(range(40), lambda count, _: next_count(count, prompts, growth), initial=0))
     assert (np.diff(counts) > 0).all()
     assert prompts > 48 or not any(count % prompts for count in counts)
 

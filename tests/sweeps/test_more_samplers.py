@@ -5,7 +5,7 @@ import pytest
 
 from llmlab import InputError, Lab, ProviderUnusable, Run, Settings, SweepRefused, normalize, raw
 from llmlab.settings.extra import extra
-from llmlab.sweeps.display.provenance import held_fixed
+from llmlab.sweeps.display.provenance import held_fixed, shared_traits
 
 CALL = {"samples": 2, "max_tokens": 6, "progress": False}
 
@@ -113,6 +113,7 @@ def test_a_dot_goes_into_a_table_and_keeps_its_other_fields(server, stub):
     run = server.sweep("Hi", extra("thinking.budget_tokens"), np.array([1024, 2048]), extra_body=held, **CALL)
     assert {tuple(body["thinking"].values()) for body in stub.bodies} == {("enabled", 1024), ("enabled", 2048)}
     assert run.summary()["value"].tolist() == [1024, 2048]
+    assert shared_traits(run.info)["thinking"] == held["thinking"]
 
 
 def test_a_field_is_a_second_factor(server, stub):

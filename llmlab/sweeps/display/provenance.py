@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from llmlab.protocol import ConditionInfo, RunInfo
+from llmlab.protocol.bodies import without
 from llmlab.protocol.notes import counted, listed
 from llmlab.settings import OFF, PARAMETERS
 from llmlab.settings.stored import read_stored, resolve
@@ -34,7 +35,10 @@ def traits(condition: ConditionInfo) -> dict[str, Any]:
     own = {name: fact for name, fact in named.items() if fact}
     own |= {f"{name}{_CODE}": stage["source"] for name, stage in condition.stages.items()}
     sent = {name: value for name, value in condition.sent.items() if not _stands_for_off(condition, name)}
-    return {"model": condition.model_name} | sent | condition.extra_body | condition.options | own
+    extras = condition.extra_body
+    if "." in (condition.parameter or ""):  # the rest of that field's table is held
+        extras = {name: fact for name, fact in without(extras, [condition.parameter]).items() if fact != {}}
+    return {"model": condition.model_name} | sent | extras | condition.options | own
 
 
 def _stands_for_off(condition: ConditionInfo, name: str) -> bool:
@@ -49,7 +53,7 @@ def _stands_for_off(condition: ConditionInfo, name: str) -> bool:
 def differing(info: RunInfo) -> list[str]:
     """The names of the traits that the conditions don't share, the swept parameter aside."""
     each = [traits(condition) for condition in info.conditions]
-    names = dict.fromkeys(name for own in each for name in own if name != _swept_field(info))
+    names = dict.fromkeys(name for own in each for name in own if name != info.parameter)
     # A server has no order that we know of, which is no difference of its own.
     if len({condition.order for condition in info.conditions} - {None}) < 2:
         names.pop("sampler order", None)
@@ -61,7 +65,7 @@ def differing(info: RunInfo) -> list[str]:
 
 
 def shared_traits(info: RunInfo) -> dict[str, Any]:
-    apart = {*differing(info), _swept_field(info)}
+    apart = {*differing(info), info.parameter}
     return {name: fact for name, fact in traits(info.conditions[0]).items() if name not in apart}
 
 
@@ -95,11 +99,6 @@ def in_words(name: str, fact: Any, *, texts: bool = True) -> str:
     if not texts:
         return HIDDEN
     return str(fact) if name.endswith(_CODE) else json.dumps(fact, ensure_ascii=False)
-
-
-def _swept_field(info: RunInfo) -> str:
-    """Of a field within a table, that table."""
-    return (info.parameter or "").partition(".")[0]
 
 
 def _settings(info: RunInfo) -> Mapping[str, Any]:
