@@ -52,7 +52,8 @@ class SweepTab:
         self.confirm_button = button("Send", self._confirm, primary=True)
         self.settings_button = button("Use its settings", self._use_settings)
         self.stored = w.Dropdown()
-        self.activity = Activity(self.run_button, self.estimate_button, self.open_button, self.stored, *form.scoring)
+        starters = self.run_button, self.estimate_button, self.confirm_button, self.open_button, self.stored
+        self.activity = Activity(*starters, *form.scoring)
         self.code = styled(w.HTML(), "request")
         self._stored_field = field("Stored sweeps", self.stored)
         set_visible(self._stored_field, False)
@@ -122,8 +123,9 @@ class SweepTab:
                 self.confirm_button.description = f"Send {at_most}{counted(estimate.requests, 'request')}"
                 set_visible(self.confirm_button, True)
 
-        self._withdraw()
-        self.activity.start(begin, show)
+        if not self.activity.busy:  # or a double click could withdraw the offer that its first half made
+            self._withdraw()
+            self.activity.start(begin, show)
 
     def _run(self) -> None:
         if self._may_charge():

@@ -137,6 +137,8 @@ def test_only_the_confirming_button_spends_and_only_once(notebook, stub):
     panel.get_by_label("Ask again").check()
     expect(panel.locator(".llmlab-request:visible")).to_contain_text("fresh=True")
     panel.get_by_role("button", name="Run sweep").dblclick(delay=150)
+    notebook.page.wait_for_timeout(500)  # the second click may start an estimate of its own
+    notebook.wait_until("panel.sweep.activity.job and not panel.sweep.activity.busy")
     expect(panel.get_by_role("button", name="Send 16 requests")).to_be_visible()
     prompts.write_text("one\ntwo\n")
     click(panel, "Send 16 requests")
