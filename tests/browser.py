@@ -145,7 +145,6 @@ class Notebook:
         self.page.emulate_media(color_scheme="dark" if dark else "light")
         self.page.wait_for_selector(f"body[data-jp-theme-light={str(not dark).lower()}]", state="attached")
         self.page.wait_for_selector("#jupyterlab-splash", state="detached")
-        self.page.wait_for_timeout(1000)  # a theme's colours arrive after its flag
 
 
 class ClassicNotebook(Notebook):
