@@ -11,13 +11,19 @@ _NO_TEXT = """
 *, ::placeholder { -webkit-text-fill-color: transparent !important; text-decoration: none !important; }
 svg text { fill: transparent !important; }
 """
+_SCROLLED_INTO_VIEW = """element => {
+    element.scrollIntoView({block: "center"});
+    const {left, right, top, bottom} = element.getBoundingClientRect();
+    return [top + 2, bottom - 2].every(y => element.contains(document.elementFromPoint((left + right) / 2, y)));
+}"""
 
 
 def illegible(element):
     """A line for each text in this Playwright locator that is too small or too faint."""
     page, window = element.page, element.page.viewport_size
     page.set_viewport_size(window | {"height": max(window["height"], int(element.bounding_box()["height"]) + 400)})
-    element.evaluate("element => element.scrollIntoView({block: 'center'})")
+    # JupyterLab takes a moment to fill the larger window. Scrolled before that, the top would lie behind its tabs.
+    page.wait_for_function(_SCROLLED_INTO_VIEW, arg=element.element_handle(), polling=100)
     page.mouse.move(0, 0)
     page.wait_for_timeout(300)
     pieces = element.evaluate(Path(__file__).with_suffix(".js").read_text(encoding="utf-8"))

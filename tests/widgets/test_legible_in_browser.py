@@ -22,7 +22,6 @@ def test_the_check_finds_each_kind_of_fault(notebook):
     assert [fault.split("'")[1] for fault in illegible(output)] == ["small", "grey", "faded", "on a bar", "typed"]
 
 
-@pytest.mark.xfail(reason="in the dark theme, three muted texts can measure 3.2:1; the cause is not found")
 def test_the_panel(notebook, stub):
     stub.reply = lambda body: f"reply {body.get('seed')}"
     panel = open_panel(notebook, f"'mistral/m', base_url={stub.url!r}, api_key='k', prices=Price(0, 0), store=False")
