@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import llmlab
+from llmlab.bodies import merged
 from llmlab.cli.output import say
 from llmlab.client.budget import Budget
 from llmlab.client.keywords import require_known
@@ -17,12 +18,11 @@ from llmlab.client.prices import Price
 from llmlab.errors import InputError
 from llmlab.lab import Lab
 from llmlab.protocol import Prompt, raw
-from llmlab.protocol.bodies import merged
 from llmlab.sampling import Stage
 from llmlab.settings import Settings
-from llmlab.settings.catalogue import LISTINGS, PARAMETERS
+from llmlab.settings.catalogue import LISTINGS, PARAMETERS, PLAIN
 from llmlab.settings.extra import Extra, as_named, as_typed
-from llmlab.settings.model import PLAIN, setting_names
+from llmlab.settings.model import setting_names
 from llmlab.settings.stored import read_count
 from llmlab.settings.typed import split_values, stop_strings
 

@@ -5,8 +5,8 @@ import shlex
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
+from llmlab.bodies import at, with_field, without
 from llmlab.errors import InputError
-from llmlab.protocol.bodies import at, with_field, without
 
 if TYPE_CHECKING:
     import pandas as pd

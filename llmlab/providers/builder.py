@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from llmlab.bodies import merged, with_field
 from llmlab.errors import InputError
 from llmlab.protocol import Options, Prompt, Raw, Request, TraceStep
-from llmlab.protocol.bodies import merged, with_field
 from llmlab.protocol.history import check_messages
 from llmlab.protocol.prompts import as_messages
 from llmlab.providers.profile import WIRE_OPTIONS

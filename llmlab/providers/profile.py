@@ -10,12 +10,12 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, ValidationError, field_validator, model_validator
 
+from llmlab.bodies import at
 from llmlab.errors import InputError
-from llmlab.protocol.bodies import at
 from llmlab.resources import shipped
 from llmlab.settings import PARAMETERS
-from llmlab.settings.catalogue import LISTINGS, suggest
-from llmlab.settings.model import MAX_FILE_BYTES, PLAIN
+from llmlab.settings.catalogue import LISTINGS, PLAIN, suggest
+from llmlab.settings.model import MAX_FILE_BYTES
 
 WIRE_OPTIONS = ("tools", "tool_choice", "response_format", "logprobs")  # those of a call that need a rule
 ANY_OTHER = "For any other OpenAI-style service, use Lab('endpoint/MODEL', base_url=..., api_key=...)."

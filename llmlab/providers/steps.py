@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from llmlab.bodies import at
 from llmlab.errors import InputError
 from llmlab.protocol import TraceStep
-from llmlab.protocol.bodies import at
 from llmlab.providers.profile import Rule
 from llmlab.providers.target import Target
 from llmlab.settings import PARAMETERS, state_of

@@ -8,8 +8,8 @@ from functools import cached_property, reduce
 from typing import Any
 from urllib.parse import urlsplit
 
+from llmlab.bodies import at, merged
 from llmlab.errors import InputError
-from llmlab.protocol.bodies import at, merged
 from llmlab.providers.codecs import CODECS, Codec
 from llmlab.providers.profile import WIRE_OPTIONS, ModelRule, Profile, Rule, get_profile, profile_names
 

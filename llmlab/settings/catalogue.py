@@ -13,6 +13,7 @@ from llmlab.sampling.parameter import Listing, Parameter
 _SHIPPED = [setting for stage in SHIPPED for setting in stage.settings]
 PARAMETERS = {setting.name: setting for setting in _SHIPPED if isinstance(setting, Parameter)}
 LISTINGS = {setting.name: setting for setting in _SHIPPED if isinstance(setting, Listing)}
+PLAIN = ("max_tokens", "stop", "seed")
 
 # A plain optional value, outside the stored-value rule. Its default is the cap of a sweep that names none.
 MAX_TOKENS = Parameter(
@@ -84,7 +85,7 @@ def may_cut(sent: Mapping[str, Any]) -> bool:
 
 def _has_own_stage(sent: Mapping[str, Any]) -> bool:
     """Nothing is known of what one does, least of all in a run that was made elsewhere."""
-    return any(name not in (*PARAMETERS, *LISTINGS, "max_tokens", "stop", "seed") for name in sent)
+    return any(name not in (*PARAMETERS, *LISTINGS, *PLAIN) for name in sent)
 
 
 def suggest(name: object, names: Iterable[str]) -> str:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from llmlab.bodies import at, with_field
 from llmlab.errors import InputError
 
 TYPED_AS = "extra:"  # where a name can only be text
@@ -19,18 +20,12 @@ class Extra(str):
         """The `extra_body` that sends this value. None sends nothing."""
         if value is None:
             return {}
-        nested: Any = value.item() if hasattr(value, "item") else value  # NumPy's numbers are not JSON
-        nested = round(nested, 12) if isinstance(nested, float) else nested
-        for key in reversed(self.split(".")):
-            nested = {key: nested}
-        return dict(nested)
+        plain: Any = value.item() if hasattr(value, "item") else value  # NumPy's numbers are not JSON
+        return with_field({}, self, round(plain, 12) if isinstance(plain, float) else plain)
 
     def within(self, body: Mapping[str, Any] | None) -> Any:
         """Its value there, or None."""
-        found: Any = body
-        for key in self.split("."):
-            found = found.get(key) if isinstance(found, Mapping) else None
-        return found
+        return at(body or {}, self)
 
 
 def extra(name: str) -> Extra:

@@ -10,7 +10,7 @@ from typing import Any, Self
 
 from llmlab.errors import InputError
 from llmlab.resources import shipped
-from llmlab.settings.catalogue import LISTINGS, MAX_TOKENS, PARAMETERS, parameters, stages, suggest
+from llmlab.settings.catalogue import LISTINGS, MAX_TOKENS, PARAMETERS, PLAIN, parameters, stages, suggest
 from llmlab.settings.stored import (
     DEFAULT,
     OFF,
@@ -24,7 +24,6 @@ from llmlab.settings.stored import (
 )
 from llmlab.writing import write_text
 
-PLAIN = ("max_tokens", "stop", "seed")
 MAX_FILE_BYTES = 1_000_000
 
 
@@ -114,12 +113,9 @@ class Settings:
         """
         known = parameters()
         changes = {
-            name: stored_as_written(known[name], value) if name in known else _checked(name, value)
-            for name, value in written.items()
+            name: stored_as_written(known[name], value) if name in known else value for name, value in written.items()
         }
-        copy = Settings()
-        copy._values.update(self._values | changes)
-        return copy
+        return Settings(**self._values | changes)
 
     def in_words(self) -> "Settings":
         """The same settings with "off" and "default" in place of the rule's -1 and 0, which an API would misread.
@@ -207,9 +203,8 @@ def normalize(stored: Settings | Mapping[str, object]) -> dict[str, Any]:
             values[name] = resolve(known[name], value) if name in known else value
     # A knob that is left to a server might take another default there.
     for stage in stages():
-        for knob in stage.knobs if stage.knobs and stage.is_on(values) else ():
-            if values.get(knob.name) is None:
-                values[knob.name] = knob.default
+        if stage.knobs and stage.is_on(values):
+            values |= {knob.name: knob.default for knob in stage.knobs if values.get(knob.name) is None}
     return values
 
 

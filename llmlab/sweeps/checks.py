@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from llmlab.bodies import without
 from llmlab.client.client import Client
 from llmlab.client.context import measure
 from llmlab.errors import ContextExceeded, SweepRefused
 from llmlab.protocol import Emit, Note, Request
-from llmlab.protocol.bodies import without
 from llmlab.protocol.notes import listed
 from llmlab.providers import Profile, get_profile, profile_names, providers_taking
 from llmlab.providers.steps import default_of

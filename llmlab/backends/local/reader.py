@@ -14,8 +14,7 @@ from llmlab.errors import ContextExceeded, InputError, ProviderUnusable
 from llmlab.protocol.thoughts import THINK
 from llmlab.sampling import Order
 from llmlab.settings import Settings, normalize
-from llmlab.settings.catalogue import suggest
-from llmlab.settings.model import PLAIN
+from llmlab.settings.catalogue import PLAIN, suggest
 
 OPTIONS = (
     "model",

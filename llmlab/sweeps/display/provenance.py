@@ -4,8 +4,8 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
+from llmlab.bodies import without
 from llmlab.protocol import ConditionInfo, RunInfo
-from llmlab.protocol.bodies import without
 from llmlab.protocol.notes import counted, listed
 from llmlab.settings import OFF, PARAMETERS
 from llmlab.settings.stored import read_stored, resolve
