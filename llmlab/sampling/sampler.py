@@ -91,11 +91,10 @@ def sample(logits: ArrayLike, params: Params, history: History, seed: int, order
     until the difference between them changes a token.
     """
     scores = np.asarray(logits, dtype=np.float32)
-    stages = _active(order, params)
-    for stage in stages:
+    for stage in _active(order, params):
         if _comes_up(stage, params, history, seed):
             scores = apply(stage, scores, params, history, seed)
-    if params.get("temperature") == 0 and not stages[-1].moves_best:  # one token is left
+    if params.get("temperature") == 0 and np.count_nonzero(scores > CUT) == 1:  # a later stage may bring some back
         return int(scores.argmax())
     # A huge score would round the noise away, so the best one is moved to 0 first.
     noisy = scores - scores.max()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from llmlab import InputError, Lab, Run, Settings, SweepRefused, raw
-from llmlab.sampling import History, explain, order_of, softmax, stage
+from llmlab.sampling import History, explain, order_of, sample, softmax, stage
 from llmlab.sampling.fingerprint import fingerprint
 from llmlab.sampling.own import OWN
 from tests.tiny_model import write_model
@@ -306,3 +306,13 @@ def test_a_stage_that_fails_under_a_slider_leaves_no_stale_frame(model, view):
     shown.settings.fussy = 2
     with pytest.raises(InputError, match="The stage fussy, at 2"):
         _ = shown.frame
+
+
+@pytest.mark.parametrize("later", [{}, {"top_k": 3}, {"min_p": 0.1}, {"top_p": 1}])
+def test_tokens_that_it_brings_back_at_temperature_0_are_drawn(later):
+    @stage(grid=[1], after="temperature")
+    def revive(scores, value, history):
+        return np.zeros_like(scores)
+
+    order, params = order_of("transformers", [revive]), {"temperature": 0, "revive": 1} | later
+    assert {sample(np.log([0.6, 0.3, 0.1]), params, History(), seed, order) for seed in range(50)} == {0, 1, 2}
