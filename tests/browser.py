@@ -151,8 +151,11 @@ class ClassicNotebook(Notebook):
     KERNEL = "Jupyter.notebook.kernel"
 
     def open(self, server):
-        self.page.goto(f"{server.url}/notebooks/{self.folder.name}/test.ipynb?token={server.token}")
-        self.page.wait_for_function("window.Jupyter?.notebook?.kernel?.widget_manager !== undefined", polling=200)
+        # At its start, the page asks the kernel for widgets in two ways. The second answer makes it draw its outputs
+        # again, which blanks any widget that is already there. So both answers must be in before a cell is run.
+        with self.page.expect_console_message(lambda message: "jupyter.widget.control" in message.text):
+            self.page.goto(f"{server.url}/notebooks/{self.folder.name}/test.ipynb?token={server.token}")
+        self.page.evaluate(f"{self.KERNEL}.widget_manager._get_comm_info()")
         self.page.wait_for_selector(".kernel_idle_icon")
 
     def close(self):
