@@ -47,6 +47,8 @@ WORLDS = {
     "7 values near 0.5": near_ties(7, 0.5),
     "7 values near 0.95": near_ties(7, 0.97),
     "20 values near 0.9": near_ties(20, 0.92),
+    "20 values near 1": near_ties(20, 0.995),
+    "a few close, many far behind": alike(*[0.97 - BEHIND] * 3, 0.97, *np.linspace(0.1, 0.7, 8)),
     "a ladder": alike(*(0.8 - BEHIND / 2 * np.arange(7))),
     "prompts differ in the winner": split,
     "the best wins on few prompts": rare_wins,
@@ -65,7 +67,7 @@ def tune(rates, chance, *, coupled, max_rows=DEFAULT_MAX_ROWS):
         race = Race(scores[:, : max(counts)], drawn, prompt[: max(counts)], DEFAULT_MARGIN, never > 0, never)
         leader = int(figures(race).argmax())
         duels = race.duels(leader)
-        after = next_round(counts, [max_rows] * values, leader, duels, prompts)
+        after = next_round(counts, [max_rows] * values, leader, duels, prompts, max_rows)
         if after == counts or sum(after) > max_rows:
             return leader, all(duel.is_settled for duel in duels.values()), sum(counts)
         counts = after

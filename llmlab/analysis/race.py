@@ -4,15 +4,16 @@ A pair is two replies to one prompt with one seed, and its gap is a rival's scor
 share of its wealth on each gap falling short of the margin. If the rival is truly ahead by the margin, the bets are
 unfavourable, and the chance that the wealth ever grows c-fold is at most 1/c (Ville's inequality).
 
-A pick is bad only if such a test was won against the truly best condition. So the error rate is shared among the
-others, and neither the choice of the leader nor the choice of whom to draw next costs any of it.
+A rival's doubt is one over that wealth, and a leader is settled once its rivals' doubts add up to the error rate at
+most. So one that is far behind leaves its share to the close ones, as in the rule of Bechhofer, Kiefer and Sobel.
 
-The inequality holds as it stands after each whole pass through the prompts, and for prompts that are independent
-draws from a task. Part of a pass is a sample without replacement, which varies less; a simulation covers that.
+A bad value must win against the truly best one, so the inequality bounds its chance of being settled on. That holds as
+it stands after each whole pass through the prompts, and for prompts that are independent draws from a task. A
+simulation covers the rest: many bad values together, and a look partway through a pass.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -22,8 +23,7 @@ from llmlab.analysis.intervals import ALPHA, combined
 from llmlab.analysis.words import Flags, Floats, Ints
 
 LEAST_STEP = 24  # rows that a round adds to a condition
-GROWTH = 1.1
-LOCAL_GROWTH = 1.5  # a local model's rows cost only time, and far less of it in a large batch
+LEAST_GROWTH = 1.1
 _STAKES, _BOLDEST = 8, 0.97
 
 
@@ -38,16 +38,22 @@ class Race:
     certain: Flags  # for each condition: it has replied to every prompt, and would reply the same again
     undrawn: Ints  # for each condition, the rows that a round was broken off without
 
-    def duel(self, rival: int, leader: int) -> "Duel":
+    @property
+    def even_alpha(self) -> float:
+        return ALPHA / (len(self.scores) - 1)
+
+    def duels(self, leader: int) -> dict[int, "Duel"]:
+        duels = {rival: self._duel(rival, leader) for rival in range(len(self.scores)) if rival != leader}
+        alpha = _share([duel.doubt for duel in duels.values()])
+        return {rival: replace(duel, alpha=alpha) for rival, duel in duels.items()}
+
+    def _duel(self, rival: int, leader: int) -> "Duel":
         both, is_exact = self.drawn[rival] & self.drawn[leader], bool(self.certain[[rival, leader]].all())
         if is_exact:  # one pair for each prompt, however many samples other conditions have
             both &= np.isin(np.arange(len(both)), np.unique(self.prompt, return_index=True)[1])
         lacking = np.full(self.undrawn[[rival, leader]].max(), np.nan)
         theirs, ours = (np.append(self.scores[side, both], lacking) for side in (rival, leader))
         return Duel(theirs, ours, self.prompt[both], self, is_exact)
-
-    def duels(self, leader: int) -> dict[int, "Duel"]:
-        return {rival: self.duel(rival, leader) for rival in range(len(self.scores)) if rival != leader}
 
 
 @dataclass(frozen=True)
@@ -59,6 +65,7 @@ class Duel:
     prompt: Ints
     race: Race
     is_exact: bool
+    alpha: float = ALPHA  # its share of the error rate
 
     @cached_property
     def gaps(self) -> Floats:
@@ -69,25 +76,36 @@ class Duel:
     @cached_property
     def high(self) -> float:
         """The most that the rival can be ahead by, on these prompts."""
-        return self._highest(_at_best(self.theirs, self.ours))
+        return self._bound(_at_best(self.theirs, self.ours), self.alpha)
 
     @cached_property
     def low(self) -> float:
-        return -self._highest(_at_best(self.ours, self.theirs))
+        return -self._bound(_at_best(self.ours, self.theirs), self.race.even_alpha)
 
     @cached_property
     def high_on_task(self) -> float:
         """The same for other prompts like these, of which each prompt is one draw however many samples it has."""
         place = np.unique(self.prompt, return_inverse=True)[1]
         gaps = _at_best(self.theirs, self.ours)[: len(place)]
-        return self._bound(np.bincount(place, gaps) / np.bincount(place))
+        return upper_bound(np.bincount(place, gaps) / np.bincount(place), self.race.even_alpha, self.race.margin)
 
     @cached_property
+    def doubt(self) -> float:
+        """A p-value for the rival being ahead by the margin."""
+        if self.is_exact:
+            return float(self.high >= self.race.margin)
+        return math.exp(-max(self._evidence(self.race.margin), 0))
+
+    @property
     def is_settled(self) -> bool:
         """Whether `high` is under the margin, which is quicker to tell than `high` is to find."""
-        if self.is_exact:
-            return self.high < self.race.margin
-        return self._evidence(self.race.margin) > math.log((len(self.race.scores) - 1) / ALPHA)
+        return self.doubt < self.alpha
+
+    @property
+    def pairs_lacking(self) -> float:
+        """To be settled, with luck: if all further pairs agree, or go on as before where that is quicker."""
+        evidence = -math.log(self.doubt)
+        return (-math.log(self.alpha) - evidence) / max(self.race.margin, evidence / max(len(self.ours), 1))
 
     @property
     def is_blocked(self) -> bool:
@@ -95,7 +113,7 @@ class Duel:
         missing = 1 - len(self.gaps) / max(len(self.ours), 1)
         if self.is_settled or not missing:
             return False
-        return self.is_exact or missing >= 0.5 or (missing >= self.race.margin > self._bound(self.gaps))
+        return self.is_exact or missing >= 0.5 or (missing >= self.race.margin > self._bound(self.gaps, self.alpha))
 
     @cached_property
     def p_behind(self) -> float:
@@ -107,11 +125,14 @@ class Duel:
     def _evidence(self, mean: float) -> float:
         return _log_wealth(*np.unique(_at_best(self.theirs, self.ours), return_counts=True), mean, self.race.margin)
 
-    def _highest(self, gaps: Floats) -> float:
-        return round(float(gaps.mean()), 12) if self.is_exact else self._bound(gaps)
+    def _bound(self, gaps: Floats, alpha: float) -> float:
+        return round(float(gaps.mean()), 12) if self.is_exact else upper_bound(gaps, alpha, self.race.margin)
 
-    def _bound(self, gaps: Floats) -> float:
-        return upper_bound(gaps, ALPHA / (len(self.race.scores) - 1), self.race.margin)
+
+def _share(doubts: list[float]) -> float:
+    """The doubt that each rival must get under: those that are under it already leave the rest to the others."""
+    taken = np.append(0, np.sort(doubts)[:-1].cumsum())
+    return float(((ALPHA - taken) / np.arange(len(doubts), 0, -1)).max())
 
 
 def upper_bound(gaps: Floats, alpha: float, margin: float) -> float:
@@ -135,14 +156,14 @@ def _at_best(theirs: Floats, ours: Floats) -> Floats:
     return np.nan_to_num(theirs, nan=1) - np.nan_to_num(ours, nan=0)
 
 
-def next_count(count: int, prompts: int, growth: float = GROWTH) -> int:
+def next_count(count: int, prompts: int, lacking: float = 0) -> int:
     """How many rows a condition has after its next round. A few prompts are always gone through whole."""
-    wanted = max(count + LEAST_STEP, math.ceil(count * growth))
+    wanted = math.ceil(max(count + LEAST_STEP, count + lacking, count * LEAST_GROWTH))
     return wanted if prompts > 2 * LEAST_STEP else max(round(wanted / prompts), count // prompts + 1) * prompts
 
 
 def next_round(
-    counts: list[int], most: list[int], leader: int, duels: dict[int, Duel], prompts: int, growth: float = GROWTH
+    counts: list[int], most: list[int], leader: int, duels: dict[int, Duel], prompts: int, max_rows: int
 ) -> list[int]:
     """Each condition's rows after a round that gives the leader more pairs with each rival that is still open.
 
@@ -150,12 +171,14 @@ def next_round(
     certain, and its rows pair with any sample's.
     """
     reach = [count if count < cap else math.inf for count, cap in zip(counts, most, strict=True)]
-    after = list(counts)
+    usual, smallest = list(counts), list(counts)
     for rival, duel in duels.items():
         if (pairs := min(reach[rival], reach[leader])) < math.inf and not (duel.is_settled or duel.is_blocked):
-            for side in (rival, leader):
-                after[side] = max(after[side], min(next_count(int(pairs), prompts, growth), most[side]))
-    return after
+            # No round more than triples the pairs, since the lead may change.
+            for after, lacking in ((usual, min(duel.pairs_lacking, 2 * pairs)), (smallest, 0)):
+                for side in (rival, leader):
+                    after[side] = max(after[side], min(next_count(int(pairs), prompts, lacking), most[side]))
+    return usual if sum(usual) <= max_rows else smallest
 
 
 def levelling(values: Floats, group: Ints, prompt: Ints, groups: int) -> Floats:

@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
-from llmlab.analysis.race import GROWTH, LOCAL_GROWTH, next_count, next_round
+from llmlab.analysis.race import next_count, next_round
 from llmlab.analysis.samples import Samples
 from llmlab.analysis.selection import choose
 from llmlab.analysis.standings import width_of
@@ -118,11 +118,8 @@ class Tuner:
         selection = choose(samples, metric, minimize=self._tuning.minimize)
         if all(duel.is_settled for duel in selection.duels.values()):
             return SETTLED
-        state = counts, self._most, selection.winner, selection.duels, len(runner.plan.prompts)
-        is_local = all(condition.client.target.local for condition in self._design.conditions)
-        after = next_round(*state, LOCAL_GROWTH if is_local else GROWTH)
-        if sum(after) > self._tuning.max_rows:  # a smaller round may still fit
-            after = next_round(*state)
+        prompts = len(runner.plan.prompts)
+        after = next_round(counts, self._most, selection.winner, selection.duels, prompts, self._tuning.max_rows)
         return AT_MISSING_ROWS if after == counts else after
 
 

@@ -9,12 +9,12 @@ from scipy import stats
 
 from benchmarks.tune_errors import WORLDS, trial
 from llmlab.analysis.drops import fewest_pairs, p_of_drops
-from llmlab.analysis.race import GROWTH, LOCAL_GROWTH, Race, levelling, next_count, upper_bound
+from llmlab.analysis.race import Race, levelling, next_count, upper_bound
 
 
 def duel(theirs, ours, margin=0.05):
     scores, nobody = np.array([theirs, ours], float), np.zeros(2, int)
-    return Race(scores, np.ones(scores.shape, bool), np.arange(len(ours)), margin, nobody > 0, nobody).duel(0, 1)
+    return Race(scores, np.ones(scores.shape, bool), np.arange(len(ours)), margin, nobody > 0, nobody).duels(1)[0]
 
 
 @pytest.mark.parametrize(("ahead", "behind"), [(0.2, 0), (0.3, 0.1), (0.6, 0.4)])
@@ -60,13 +60,21 @@ def test_a_row_with_no_score_counts_against_the_leader():
 def test_two_certain_conditions_weigh_their_prompts_alike_though_a_third_has_more_samples_of_some():
     prompt = np.array([0, 0, 1, 2])
     scores = np.array([[1, 1, 0, 0], [0, 0, 1, 1], [0, 0, 0, 0]], float)
-    found = Race(scores, scores >= 0, prompt, 0.05, np.array([True, True, False]), np.zeros(3, int)).duel(0, 1)
+    found = Race(scores, scores >= 0, prompt, 0.05, np.array([True, True, False]), np.zeros(3, int)).duels(1)[0]
     assert found.low == found.high == pytest.approx(-1 / 3)
 
 
-@given(st.integers(1, 200), st.sampled_from([GROWTH, LOCAL_GROWTH]))
-def test_rounds_grow_and_go_through_a_few_prompts_whole(prompts, growth):
-    counts = list(itertools.accumulate(range(40), lambda count, _: next_count(count, prompts, growth), initial=0))
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=12), st.integers(20, 300))
+def test_a_leader_is_settled_just_when_the_doubts_add_up_to_less_than_the_error_rate(rates, pairs):
+    scores = (np.arange(pairs) < pairs * np.array([1, *rates])[:, None]).astype(float)
+    nobody = np.zeros(len(scores), int)
+    duels = Race(scores, scores >= 0, np.arange(pairs), 0.05, nobody > 0, nobody).duels(0).values()
+    assert all(duel.is_settled for duel in duels) == (sum(duel.doubt for duel in duels) < 0.05)
+
+
+@given(st.integers(1, 200), st.floats(0, 500))
+def test_rounds_grow_and_go_through_a_few_prompts_whole(prompts, lacking):
+    counts = list(itertools.accumulate(range(40), lambda count, _: next_count(count, prompts, lacking), initial=0))
     assert (np.diff(counts) > 0).all()
     assert prompts > 48 or not any(count % prompts for count in counts)
 
