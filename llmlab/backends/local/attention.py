@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from llmlab.backends.local.architecture import Architecture
 
 PROMPT_BLOCK = 128  # ONNX Runtime cuts a longer sum at places that depend on the product's shape
-REPLY_BLOCK = 32  # few rows share these, so little padding matters more than few blocks
+REPLY_BLOCK = 64  # few rows share these, so little padding matters more than few blocks
 LANES = 16  # a softmax over a multiple of this many scores is the same with any padding
 FETCH_COST = 8  # fetching a block takes about as long as this many tokens take to attend to it
 KINDS = ("whole", "part", "reply")  # a whole block of a prompt needs no mask

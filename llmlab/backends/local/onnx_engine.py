@@ -22,7 +22,7 @@ from llmlab.protocol import Emit, Notice
 from llmlab.sampling import Scores
 from llmlab.writing import DRAFT_PREFIX, drafting_folder
 
-GRAPH_VERSION = 3  # raise it with any change to graph.py or the blocks, so that no old graph or row is reused
+GRAPH_VERSION = 4  # raise it with any change to graph.py or the blocks, so that no old graph or row is reused
 MAX_THREADS = 8  # a small model's matrices don't split any finer with profit
 PASS_TOKENS = 256  # this bounds memory and the wait for a cancellation
 PASS_PAIRS = 2**18  # of a token and a key: in a long sequence, passes shrink by up to three quarters
