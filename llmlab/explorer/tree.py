@@ -1,6 +1,7 @@
 """The tree of replies: the logits after some openings, and from them each reply's exact probability."""
 
 import heapq
+import math
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -53,7 +54,7 @@ class Weights:
         return [float(self.after(path[:place])[token]) for place, token in enumerate(path)]
 
     def of(self, path: Path) -> float:
-        return float(np.prod(self.chances(path)))
+        return math.prod(self.chances(path))
 
     def _step(self, path: Path) -> tuple[Scores, dict[str, Any]]:
         if path not in self._after:
@@ -85,7 +86,7 @@ class ReplyTree:
     def branch(self, path: Path, weights: Weights) -> Branch:
         chances, reason = weights.chances(path), self._finished.get(path)
         is_greedy = bool(reason) and all(weights.after(path[:n]).argmax() == token for n, token in enumerate(path))
-        return Branch(path, self.tokens(path), chances, float(np.prod(chances)), reason, is_greedy)
+        return Branch(path, self.tokens(path), chances, math.prod(chances), reason, is_greedy)
 
     def tokens(self, path: Path) -> list[str]:
         return [self._known[()].name(token) for token in path]

@@ -48,7 +48,7 @@ def tree_html(branches: Sequence[Branch], order: Order) -> str:
             (visible(text), share(math.prod(branch.chances[places.start : places.stop])), opening in above)
             for (text, places), opening in zip(pieces, openings, strict=True)
         ]
-        marks = {"greedy": branch.is_greedy, "likeliest": branch in finished and branch.probability == best > 0}
+        marks = {"greedy": branch.is_greedy, "likeliest": bool(branch.finish_reason) and branch.probability == best > 0}
         kind = "cut" if not branch.probability else "reply" if branch.finish_reason else "open"
         width = round(100 * branch.probability / scale, 1)
         named = ", ".join(mark for mark, holds in marks.items() if holds)

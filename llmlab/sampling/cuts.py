@@ -10,6 +10,7 @@ from llmlab.sampling.history import History
 from llmlab.sampling.parameter import Parameter
 
 _BANDS_PER_NAT = 64
+_USUAL_TAIL = 1000  # what top_p cuts seldom weighs more than this many of the last token that it keeps
 
 
 @declared(
@@ -26,14 +27,18 @@ _BANDS_PER_NAT = 64
         follows_rule=False,
         always_sent=True,
     ),
+    ignores_ids=True,
     greedy=0,
 )
 def temperature(scores: Scores, degrees: float, history: History) -> Scores:
+    if degrees == 1:
+        return scores
     if degrees == 0:
         return top_k(scores, 1, history)
     # With the best score moved to 0 and the divisor inside float32's range, only hopeless tokens can overflow.
     with np.errstate(over="ignore"):
-        scaled: Scores = (scores - scores.max()) / np.float32(min(max(degrees, 1e-30), 1e30))
+        scaled: Scores = scores - scores.max()
+        scaled /= np.float32(min(max(degrees, 1e-30), 1e30))
     return scaled
 
 
@@ -51,20 +56,22 @@ def temperature(scores: Scores, degrees: float, history: History) -> Scores:
         grid=(0.1, 0.3, 0.5, 0.7, 0.9, 1),
     ),
     truncates=True,
+    ignores_ids=True,
     leaves_one=1e-6,  # no vocabulary is so large that its likeliest token has less
 )
 def top_p(scores: Scores, mass: float, history: History) -> Scores:
     if mass >= 1:
         return scores
-    best = scores.max()
-    weights = np.exp(scores - best)
-    total = float(weights.sum())
-    # Tokens under this bound weigh less than 1 - mass all together, so they need no sorting to be cut.
-    head = np.sort(scores[np.flatnonzero(weights >= total * (1 - mass) / len(scores))])[::-1]
-    cumulative = np.exp(head - best).cumsum(dtype=np.float64)
-    # The tolerance lets 0.6 + 0.3 reach 0.9.
-    count = min(int(cumulative.searchsorted(total * mass * (1 - 1e-6))) + 1, len(head))
-    return _keep(scores, count, lowest=head[count - 1])
+    weights = scores - scores.max()
+    total = float(np.exp(weights, out=weights).sum())
+    wanted = total * mass * (1 - 1e-6)  # the tolerance lets 0.6 + 0.3 reach 0.9
+    # Only the likeliest tokens need sorting. Those under the last bound weigh less than 1 - mass all together.
+    for parts in (min(_USUAL_TAIL, len(scores)), len(scores)):
+        head = np.flatnonzero(weights >= min(total * (1 - mass) / parts, 1))
+        cumulative = np.sort(weights[head])[::-1].cumsum(dtype=np.float64)
+        if cumulative[-1] >= wanted:
+            break
+    return _best_of(scores, head, int(cumulative.searchsorted(wanted)) + 1)
 
 
 @declared(
@@ -78,13 +85,16 @@ def top_p(scores: Scores, mass: float, history: History) -> Scores:
         grid=(1, 2, 5, 10, 20, 50, 100),
     ),
     truncates=True,
+    ignores_ids=True,
     greedy=1,
     leaves_one=1,
 )
 def top_k(scores: Scores, count: int, history: History) -> Scores:
     if count >= len(scores):
         return scores
-    return _keep(scores, count, lowest=scores.max() if count == 1 else np.partition(scores, -count)[-count])
+    # Each of `count` slices has a token this good, so the worse ones need no sorting to be cut.
+    bound = np.maximum.reduceat(scores, np.arange(count) * (len(scores) // count)).min()
+    return _best_of(scores, np.flatnonzero(scores >= bound), count)
 
 
 @declared(
@@ -99,6 +109,7 @@ def top_k(scores: Scores, count: int, history: History) -> Scores:
         grid=(0, 0.02, 0.05, 0.1, 0.2, 0.4),
     ),
     truncates=True,
+    ignores_ids=True,
     greedy=1,
     leaves_one=1,
 )
@@ -123,6 +134,7 @@ def min_p(scores: Scores, fraction: float, history: History) -> Scores:
         folded=True,
     ),
     truncates=True,
+    ignores_ids=True,
     moves_best=True,
     needs_tail=True,
     leaves_one=1e-6,
@@ -158,6 +170,7 @@ def typical_p(scores: Scores, mass: float, history: History) -> Scores:
         folded=True,
     ),
     truncates=True,
+    ignores_ids=True,
     needs_tail=True,
     leaves_one=1e-4,
 )
@@ -190,6 +203,7 @@ def top_n_sigma(scores: Scores, deviations: float, history: History) -> Scores:
         folded=True,
     ),
     truncates=True,
+    ignores_ids=True,
     moves_best=True,
     needs_tail=True,
     by_chance=True,
@@ -205,10 +219,14 @@ def xtc(scores: Scores, chance: float, history: History, xtc_threshold: float) -
     return scores
 
 
-def _keep(scores: Scores, count: int, lowest: np.float32) -> Scores:
-    """The `count` best tokens, the worst of which scores `lowest`."""
-    better = np.flatnonzero(scores > lowest)
-    return _only(scores, np.concatenate([better, np.flatnonzero(scores == lowest)[: count - len(better)]]))
+def _best_of(scores: Scores, tokens: NDArray[np.intp], count: int) -> Scores:
+    """Keep the `count` best of these tokens, and of equal ones the first."""
+    if count < len(tokens):
+        theirs = scores[tokens]
+        lowest = np.partition(theirs, -count)[-count]
+        better = tokens[theirs > lowest]
+        tokens = np.concatenate([better, tokens[theirs == lowest][: count - len(better)]])
+    return _only(scores, tokens)
 
 
 def _only(scores: Scores, tokens: NDArray[np.intp]) -> Scores:

@@ -30,6 +30,7 @@ class Stage:
     knobs: tuple[Parameter | Listing, ...] = ()  # they take their defaults while it is on
     truncates: bool = False  # it cuts tokens by how likely they are
     penalises: bool = False  # it moves single tokens, which it knows by id
+    ignores_ids: bool = False  # it goes by the scores alone, so it needn't be shown the tokens that are cut
     moves_best: bool = False  # the likeliest token may not stay so
     needs_tail: bool = False  # the likeliest tokens' scores alone don't tell what it does
     by_chance: bool = False  # its value is the chance that it runs at a step
@@ -39,7 +40,7 @@ class Stage:
     extremes: tuple[Mapping[str, Any], ...] = ()  # otherwise its strongest settings that servers take
     neighbour: tuple[str, int] | None = None  # a user's stage comes before (0) or after (1) this one
 
-    @property
+    @cached_property
     def name(self) -> str:
         return self.parameter.name
 

@@ -17,11 +17,46 @@ from llmlab.sampling.orders import Order, order_of
 Params = Mapping[str, Any]  # a setting that is absent or None does nothing
 
 
+class Left(NamedTuple):
+    """The tokens that are left, with their scores. After a cut they are few, and whatever follows costs little."""
+
+    scores: Scores
+    size: int  # of the vocabulary
+    tokens: NDArray[np.intp] | slice = slice(None)  # in the order of their ids
+
+    def spread(self, values: Scores, elsewhere: np.float32) -> Scores:
+        """These tokens' values in their places in the vocabulary."""
+        if len(values) == self.size:
+            return values
+        whole = np.full(self.size, elsewhere)
+        whole[self.tokens] = values
+        return whole
+
+    def token(self, place: int) -> int:
+        return place if isinstance(self.tokens, slice) else int(self.tokens[place])
+
+    def after(self, stage: Stage, params: Params, history: History, seed: int) -> "Left":
+        if not stage.ignores_ids:
+            return Left(apply(stage, self.spread(self.scores, CUT), params, history, seed), self.size)
+        scores = apply(stage, self.scores, params, history, seed)
+        if isinstance(self.tokens, slice) and (stage.truncates or stage.is_greedy(params)):
+            is_left = scores > CUT
+            if np.count_nonzero(is_left) < self.size // 4:  # or picking them out would not pay
+                tokens = np.flatnonzero(is_left)
+                return Left(scores[tokens], self.size, tokens)
+        return Left(scores, self.size, self.tokens)
+
+
 class Way(NamedTuple):
     """One way through the stages, of the several that there are if some run by chance."""
 
     chance: float
-    scores: list[Scores]  # before the first stage, and after each
+    left: list[Left]  # before the first stage, and after each
+
+    @property
+    def final(self) -> Scores:
+        last = self.left[-1]
+        return last.spread(softmax(last.scores), np.float32(0))
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,11 +68,13 @@ class Distribution:
 
     @functools.cached_property
     def raw(self) -> NDArray[np.float32]:
-        return softmax(self._ways[0].scores[0])
+        return softmax(self._ways[0].left[0].scores)
 
     @functools.cached_property
     def final(self) -> NDArray[np.float32]:
-        return functools.reduce(np.add, (np.float32(way.chance) * softmax(way.scores[-1]) for way in self._ways))
+        if len(self._ways) == 1:
+            return self._ways[0].final
+        return functools.reduce(np.add, (np.float32(way.chance) * way.final for way in self._ways))
 
     @property
     def kept(self) -> int:
@@ -57,7 +94,7 @@ class Distribution:
     @functools.cached_property
     def _alive(self) -> list[NDArray[np.bool_]]:
         """The tokens that may be left before the first stage, and after each."""
-        by_stage = zip(*(way.scores for way in self._ways), strict=True)
+        by_stage = zip(*([left.spread(left.scores, CUT) for left in way.left] for way in self._ways), strict=True)
         return [functools.reduce(np.maximum, scores) > CUT for scores in by_stage]
 
     def cut_by(self, token_id: int) -> str | None:
@@ -79,8 +116,8 @@ def explain(
 
     Like `sample`, it moves the stages' states in `history` on by one step.
     """
-    stages = _active(order, params)
-    ways = _ways(np.array(logits, dtype=np.float32), stages, params, history or History(), seed)
+    stages, scores = _active(order, params), np.asarray(logits, dtype=np.float32)
+    ways = _ways(Left(scores, len(scores)), stages, params, history or History(), seed)
     return Distribution([stage.name for stage in stages], ways)
 
 
@@ -91,15 +128,16 @@ def sample(logits: ArrayLike, params: Params, history: History, seed: int, order
     until the difference between them changes a token.
     """
     scores = np.asarray(logits, dtype=np.float32)
+    left = Left(scores, len(scores))
     for stage in _active(order, params):
         if _comes_up(stage, params, history, seed):
-            scores = apply(stage, scores, params, history, seed)
-    if params.get("temperature") == 0 and np.count_nonzero(scores > CUT) == 1:  # a later stage may bring some back
-        return int(scores.argmax())
+            left = left.after(stage, params, history, seed)
+    if len(left.scores) == 1:
+        return left.token(0)
     # A huge score would round the noise away, so the best one is moved to 0 first.
-    noisy = scores - scores.max()
-    noisy += _gumbel_noise(seed, len(history.generated), len(scores))
-    return int(noisy.argmax())
+    noisy = left.scores - left.scores.max()
+    noisy += _gumbel_noise(seed, len(history.generated), left.size)[left.tokens]
+    return left.token(int(noisy.argmax()))
 
 
 def apply(stage: Stage, scores: Scores, params: Params, history: History, seed: int = 0) -> Scores:
@@ -138,9 +176,9 @@ def _active(order: Order | str, params: Params) -> list[Stage]:
     return [stage for stage in stages if stage.runs(params)]
 
 
-def _ways(scores: Scores, stages: Sequence[Stage], params: Params, history: History, seed: int) -> list[Way]:
+def _ways(left: Left, stages: Sequence[Stage], params: Params, history: History, seed: int) -> list[Way]:
     if not stages:
-        return [Way(1, [scores])]
+        return [Way(1, [left])]
     stage, *later = stages
     chance = params[stage.name] if stage.by_chance else 1
     # The row's own states follow the way that its seed takes, and the other way gets a copy.
@@ -148,8 +186,8 @@ def _ways(scores: Scores, stages: Sequence[Stage], params: Params, history: Hist
     for runs, share in ((not taken, 1 - chance if taken else chance), (taken, chance if taken else 1 - chance)):
         if share:
             own = history if runs == taken else replace(history, states=deepcopy(history.states))
-            after = apply(stage, scores, params, own, seed) if runs else scores
-            ways += [Way(share * way.chance, [scores, *way.scores]) for way in _ways(after, later, params, own, seed)]
+            after = left.after(stage, params, own, seed) if runs else left
+            ways += [Way(share * way.chance, [left, *way.left]) for way in _ways(after, later, params, own, seed)]
     return ways
 
 
@@ -166,8 +204,11 @@ def _generator(stage: Stage, history: History, seed: int) -> np.random.Generator
 @functools.lru_cache(maxsize=32)  # every value of a sweep asks for the same noise
 def _gumbel_noise(seed: int, position: int, size: int) -> Scores:
     bits = np.random.SFC64(np.random.SeedSequence(seed, spawn_key=[position])).random_raw((size + 1) // 2)
-    # Strictly between 0 and 1, or the noise would be infinite. A rare token wins on a tiny value here,
+    # The uniform is strictly between 0 and 1, or the noise would be infinite. A rare token wins on a tiny one,
     # and those keep all 32 bits, where a ready-made float32 uniform has 24.
-    uniform = (bits.view(np.uint32)[:size].astype(np.float32) + 0.5) * np.float32((1 - 2**-23) / 2**32)
-    noise: Scores = -np.log(-np.log1p(-uniform))
+    noise = bits.view(np.uint32)[:size].astype(np.float32)
+    noise += 0.5
+    noise *= np.float32(-(1 - 2**-23) / 2**32)
+    for logarithm in (np.log1p, np.log):  # -log(-log(1 - uniform)), in place
+        np.negative(logarithm(noise, out=noise), out=noise)
     return noise

@@ -163,12 +163,13 @@ class Bound(w.Box):  # type: ignore[misc]
         def store(change: Any) -> None:
             if self._showing:
                 return
-            self._refused = None
+            self._refused, before = None, getattr(self._settings, self._name)
             try:
                 setattr(self._settings, self._name, to_stored(change.new))
             except InputError as error:
                 self._refused = control, change.new, error
-            self.refresh()
+            if self._refused or getattr(self._settings, self._name) is before:  # a change has shown itself already
+                self.refresh()
 
         control.observe(store, "value")
 

@@ -1,5 +1,6 @@
 import math
 from collections import Counter
+from dataclasses import replace
 from statistics import pstdev
 
 import numpy as np
@@ -10,7 +11,7 @@ from scipy.special import log_softmax
 from scipy.stats import chi2_contingency, chisquare
 
 from llmlab.errors import InputError
-from llmlab.sampling import ORDERS, History, explain, sample
+from llmlab.sampling import ORDERS, History, Order, explain, sample
 from llmlab.settings import PARAMETERS
 from llmlab.settings.catalogue import LISTINGS
 
@@ -120,6 +121,27 @@ def test_agrees_with_the_definitions(order, logits, params, prompt, generated, s
     assert [shown.cut_by(token) is None for token in range(len(logits))] == [p > 0 for p in expected]
     assert expected[sample(given_logits, params, history, seed, order)] > 0
     assert given_logits.tolist() == logits
+
+
+@pytest.mark.parametrize("order", ORDERS)
+@settings(max_examples=60)
+@given(params=parameters, count=st.integers(1, 3000), seed=st.integers(0, 2**32))
+def test_leaving_out_the_cut_tokens_changes_no_draw(order, params, count, seed):
+    logits = np.random.default_rng(seed).normal(0, 3, 4000).round(1).astype(np.float32)
+    params, history = params | {"top_k": count}, History([1, 2, 1], [2, 3], Letters())
+    on_all = Order(order, (), tuple(replace(stage, ignores_ids=False) for stage in ORDERS[order]))
+    expected = explain(logits, params, history, on_all).final
+    assert explain(logits, params, history, order).final == pytest.approx(expected, abs=1e-5)
+    assert sample(logits, params, history, seed, order) == sample(logits, params, history, seed, on_all)
+
+
+@pytest.mark.parametrize("count", [1, 2, 50, 999, 30_000])
+@pytest.mark.parametrize("is_sorted", [False, True])
+def test_top_k_on_a_whole_vocabulary_matches_a_full_sort(count, is_sorted):
+    logits = np.random.default_rng(0).normal(0, 3, 50_001).round(1).astype(np.float32)
+    logits = np.sort(logits) if is_sorted else logits
+    kept = np.flatnonzero(explain(logits, {"top_k": count}).final)
+    assert kept.tolist() == sorted(np.argsort(-logits, kind="stable")[:count])
 
 
 @pytest.mark.parametrize("mass", [0.05, 0.5, 0.9, 0.999])
