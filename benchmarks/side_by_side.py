@@ -8,6 +8,7 @@ The method:
   shape is on its first few prompts.
 - Then llmlab and the fastest peer in float32 take turns for ROUNDS rounds, or for those that start within
   ROUNDS_SECONDS, and their medians are compared. The heat doesn't count, since picking a winner flatters it.
+- For a shape that is a task of `benchmarks.tune`, its mean time over ROUNDS seeds is set against the peer's sweep.
 """
 
 import argparse
@@ -28,6 +29,7 @@ import psutil
 from huggingface_hub import snapshot_download
 
 from benchmarks.shapes import MODEL, SHAPES, Machine
+from benchmarks.tune import TASKS, tuned, warm_lab
 from llmlab.backends.local.loading import load
 from llmlab.protocol import ignore
 from tests.llamacpp import write_gguf
@@ -151,7 +153,8 @@ def main():
     )
     if not arguments.llama_server:
         print("llama.cpp is left out." if peers else "The peers are left out: pass --peers and --llama-server.")
-    for shape in map(SHAPES.get, arguments.shapes):
+    for name in arguments.shapes:
+        shape = SHAPES[name]
         job = job_for(shape, model, arguments.llama_server)
         print(f"\n{shape.title} ({job['rows']:,} rows; the first prompt has {len(job['prompts'][0]):,} tokens)")
         machine = Machine.measured()  # for each shape, since a shared machine's speed drifts
@@ -176,6 +179,11 @@ def main():
             ratio = rate / show(f"{rival}, median", runs[rival])
             verdict += f", and {ratio:.2f}x the fastest peer" + (f" (target: {shape.target}x)" if shape.target else "")
         print(f"  {verdict}. Peak memory: {max(run['peak_bytes'] for run in runs[ours]) / 1e9:.2f} GB.")
+        if rival and name in TASKS:
+            _, seconds = tuned(warm_lab(), name, ROUNDS)
+            own, theirs = (statistics.median(run["seconds"] for run in runs[route]) for route in (ours, rival))
+            parts = f"{own / theirs:.2f} from the engine, times {seconds / own:.2f} from fewer rows"
+            print(f"  tune takes {seconds / theirs:.2f} of the time of the peer's sweep (target: 0.5): {parts}.")
 
     crowded = SHAPES["crowded"]
     with tempfile.TemporaryDirectory() as cache:
