@@ -16,6 +16,7 @@ BENCHMARKS = {
     "tune": [],
     "samplers": [],
     "interfaces": [],
+    "features": [],
     "dispatch": [],
     "scale": [],
     "metrics": [],

@@ -24,9 +24,13 @@ ROUNDS = 7
 CASES = [(0, 64, 2048), (0.2, 256, 3072)]
 
 
-@contextmanager
 def stub(delay):
-    command = [sys.executable, "-m", "tests.stub", "--delay", str(delay)]
+    return served("tests.stub", "--delay", str(delay))
+
+
+@contextmanager
+def served(*module_and_arguments):
+    command = [sys.executable, "-m", *module_and_arguments]
     with subprocess.Popen(command, stdout=subprocess.PIPE, encoding="utf-8") as server:
         try:
             yield server.stdout.readline().strip()
