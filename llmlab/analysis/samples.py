@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,8 @@ class Samples:
 
     `over` is what intervals are about: these prompts ("samples") or others like them ("prompts").
     """
+
+    _latest: ClassVar[tuple["pd.Series[str]", Corpus] | None] = None
 
     def __init__(self, frame: pd.DataFrame, info: RunInfo, over: str | None = None) -> None:
         self.frame, self.info = frame, info
@@ -67,7 +70,11 @@ class Samples:
 
     @cached_property
     def corpus(self) -> Corpus:
-        return Corpus.of(self.content)
+        """Views of one run share it. A frame can be edited, so only the texts can tell that it is still right."""
+        latest = Samples._latest
+        if latest is None or not self.content.equals(latest[0]):
+            latest = Samples._latest = self.content, Corpus.of(self.content)
+        return latest[1]
 
     @cached_property
     def planned(self) -> Ints:

@@ -130,3 +130,10 @@ def test_batches_change_nothing(monkeypatch):
     whole = run.summary("all")
     monkeypatch.setattr(words, "_BATCH_WORDS", 100)
     assert run.summary("all").equals(whole)
+
+
+def test_a_frame_that_is_edited_in_place_is_measured_anew():
+    run = sweep(story)
+    assert run.summary("diversity")["diversity"].min() > 0
+    run.frame.loc[:, "text"] = "all the same words"
+    assert run.summary("diversity")["diversity"].tolist() == pytest.approx([0, 0], abs=1e-6)
