@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections import defaultdict
 from collections.abc import AsyncIterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -23,8 +24,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 ALTERNATIVES = 5
-CHUNK = 256  # positions whose logits are held at once: 50 MB for the embedded model
+CHUNK = 256  # positions of one reply that are asked for at once
 ROUNDING = 0.1  # the mean gap in logprob allowed between two passes, which is wide enough for 16-bit arithmetic
+
+Text = tuple[tuple[int, ...], tuple[int, ...]]  # the tokens of a prompt and of its reply
 
 
 async def token_statistics(
@@ -35,17 +38,20 @@ async def token_statistics(
 
     authors = [await _required_author(clients, condition, emit) for condition in info.conditions]
     # Coupled samples are often the same text, whose logits are then worked out once.
-    groups: dict[tuple[Inspectable, tuple[int, ...], tuple[int, ...]], list[int]] = {}
+    groups: dict[Inspectable, dict[Text, list[int]]] = {}
     conditions = [info.conditions[number] for number in frame["condition_id"]]
+    means = np.full((len(frame), 2), np.nan)
     for index, (row, number) in enumerate(zip(frame.itertuples(), frame["condition_id"], strict=True)):
         if tokens := tokens_of(row):
-            prompt = await authors[number].prompt_tokens(row, conditions[index])
-            groups.setdefault((authors[number].model, tuple(prompt), tuple(tokens)), []).append(index)
-    means = np.full((len(frame), 2), np.nan)
-    for done, ((model, opening, generated), indices) in enumerate(groups.items(), 1):
-        means[indices] = 0
-        states: dict[int, dict[str, Any]] = {index: {} for index in indices}
-        async for start, logits in _replay(model, opening, generated):
+            text = tuple(await authors[number].prompt_tokens(row, conditions[index])), tuple(tokens)
+            groups.setdefault(authors[number].model, {}).setdefault(text, []).append(index)
+            means[index] = 0
+    states: defaultdict[int, dict[str, Any]] = defaultdict(dict)
+    done, total = 0, sum(map(len, groups.values()))
+    for model, rows_of in groups.items():
+        # Sorted, so that a prompt is read once for all its replies.
+        async for (opening, generated), start, logits in _replay(model, sorted(rows_of)):
+            indices = rows_of[opening, generated]
             logprobs = frame["logprobs"].iloc[indices[0]][start:]
             _require_same_model(logits, generated[start:], logprobs, conditions[indices[0]].model)
             for index in indices:
@@ -53,7 +59,8 @@ async def token_statistics(
                 history = History(opening, generated, model, states[index])
                 sums = await asyncio.to_thread(_sums, logits, conditions[index].sent, order, history, start, seed)
                 means[index] += sums / len(generated)
-        emit(Progress(done, len(groups), "text"))
+            if start + len(logits) == len(generated):
+                emit(Progress(done := done + 1, total, "text"))
     return pd.DataFrame(means, columns=["entropy", "kept"], index=frame.index)
 
 
@@ -66,7 +73,8 @@ async def with_alternatives(client: Client | None, exchange: Exchange) -> Comple
     if not isinstance(model, Inspectable) or not completion.token_ids:
         return completion
     alternatives = []
-    async for _, logits in _replay(model, await model.encode(exchange.request, ignore), completion.token_ids):
+    text = tuple(await model.encode(exchange.request, ignore)), tuple(completion.token_ids)
+    async for _, _, logits in _replay(model, [text]):
         for position in logits:
             raw = explain(position, {}).raw
             best = np.argpartition(-raw, min(ALTERNATIVES, len(raw) - 1))[:ALTERNATIVES]
@@ -132,13 +140,12 @@ def tokens_of(row: Any) -> list[int]:
     return list(row.token_ids) if isinstance(row.token_ids, list | np.ndarray) else []
 
 
-async def _replay(
-    model: Inspectable, prompt: Sequence[int], generated: Sequence[int]
-) -> AsyncIterator[tuple[int, NDArray[np.float32]]]:
-    """The logits that each generated token was drawn from, in chunks, with each chunk's first position."""
-    for start in range(0, len(generated), CHUNK):
-        end = min(start + CHUNK, len(generated))
-        yield start, await model.logits([*prompt, *generated[: end - 1]], last=end - start)
+async def _replay(model: Inspectable, texts: Sequence[Text]) -> AsyncIterator[tuple[Text, int, NDArray[np.float32]]]:
+    """The logits that each generated token was drawn from, in chunks, with each chunk's text and first position."""
+    chunks = [(text, at, min(at + CHUNK, len(text[1]))) for text in texts for at in range(0, len(text[1]), CHUNK)]
+    read = model.logits_of_each(((*prompt, *reply[: end - 1]), end - start) for (prompt, reply), start, end in chunks)
+    for text, start, _ in chunks:
+        yield text, start, await anext(read)
 
 
 def _require_same_model(

@@ -1,6 +1,6 @@
 """What the rest of llmlab needs from whatever answers requests."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import AsyncIterator, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
@@ -43,6 +43,9 @@ class Inspectable(Protocol):
 
     async def logits(self, token_ids: Sequence[int], last: int = 1) -> "NDArray[np.float32]":
         """The next-token logits after each of the `last` final positions: [last, vocabulary]."""
+
+    def logits_of_each(self, asked: Iterable[tuple[Sequence[int], int]]) -> AsyncIterator["NDArray[np.float32]"]:
+        """What `logits` gives for each pair of arguments, in order. Many texts are far quicker to read this way."""
 
     def token_text(self, token_id: int) -> str:
         """One token for display; part of a character shows as escaped bytes. Needs the model loaded."""

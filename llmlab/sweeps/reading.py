@@ -4,7 +4,6 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from llmlab.analysis.coherence import READER_COLUMN, own_surprise, worst_stretch
 from llmlab.analysis.samples import Samples
@@ -12,9 +11,11 @@ from llmlab.client.client import Client
 from llmlab.errors import InputError
 from llmlab.protocol import Emit, Inspectable, Note, Options, Progress, RunInfo, ignore, raw
 from llmlab.protocol.runs import READER
+from llmlab.sampling import Scores, log_sum_exp
 from llmlab.settings import Settings
 
 _PASSAGE = 128  # tokens that are read at once
+_TEXTS = 128  # that are made into tokens at once
 _FEWEST_TOKENS = 8  # out of its context, a shorter answer can't be told from noise
 
 
@@ -28,10 +29,17 @@ async def read(reader: Client, frame: pd.DataFrame, info: RunInfo, emit: Emit) -
         return frame, info
     await reader.model_info(emit)
     texts, found = samples.content[wanted].unique(), {}
-    for done, text in enumerate(texts, 1):
-        tokens = await model.encode(reader.request(raw(text), Settings(), Options()), ignore)
-        found[text] = worst_stretch(await _logprobs(model, tokens)) if len(tokens) >= _FEWEST_TOKENS else np.nan
-        emit(Progress(done, len(texts), "text"))
+    for start in range(0, len(texts), _TEXTS):
+        tokens = {
+            text: await model.encode(reader.request(raw(text), Settings(), Options()), ignore)
+            for text in texts[start : start + _TEXTS]
+        }
+        passages = {text: _passages(ids) for text, ids in tokens.items() if len(ids) >= _FEWEST_TOKENS}
+        read = model.logits_of_each((ids[:-1], last) for parts in passages.values() for ids, last in parts)
+        for done, text in enumerate(tokens, start + 1):
+            logprobs = [p for ids, last in passages.get(text, ()) for p in _logprobs(await anext(read), ids[-last:])]
+            found[text] = worst_stretch(logprobs) if logprobs else np.nan
+            emit(Progress(done, len(texts), "text"))
     name = reader.name.rpartition("/")[2]
     fact = f"Coherence is as read by {name}, which did not write the replies and can misjudge a language or a notation."
     notes = [
@@ -42,12 +50,16 @@ async def read(reader: Client, frame: pd.DataFrame, info: RunInfo, emit: Emit) -
     return frame.assign(**{READER_COLUMN: surprise}), replace(info, notes=notes)
 
 
-async def _logprobs(model: Inspectable, tokens: list[int]) -> list[float]:
-    """Of every token but the first. Each passage is read after a little of the one before, so no reply is too long."""
-    logprobs: list[float] = []
-    for start in range(1, len(tokens), _PASSAGE):
-        passage = tokens[start : start + _PASSAGE]
-        context = tokens[max(start - _PASSAGE // 4, 0) : start]
-        logits = await model.logits([*context, *passage[:-1]], last=len(passage))
-        logprobs += list(logits[np.arange(len(passage)), passage] - special.logsumexp(logits, axis=1))
-    return logprobs
+def _passages(tokens: list[int]) -> list[tuple[list[int], int]]:
+    """Every token but the first, in passages, each after a little of the one before and with its own length.
+
+    So no reply is too long for the reader.
+    """
+    return [
+        (tokens[max(start - _PASSAGE // 4, 0) : start + _PASSAGE], min(_PASSAGE, len(tokens) - start))
+        for start in range(1, len(tokens), _PASSAGE)
+    ]
+
+
+def _logprobs(logits: Scores, tokens: list[int]) -> list[float]:
+    return [float(row[token]) - log_sum_exp(row) for row, token in zip(logits, tokens, strict=True)]

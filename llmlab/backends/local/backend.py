@@ -4,12 +4,13 @@ import asyncio
 import math
 import os
 import threading
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from llmlab.backends.local.answer import Answer
+from llmlab.backends.local.engine import Engine, Tokens
 from llmlab.errors import ContextExceeded, InputError, ModelError
 from llmlab.protocol import Completion, Emit, ModelInfo, Request, ignore
 from llmlab.sampling import Scores, Stage, order_of
@@ -20,6 +21,8 @@ if TYPE_CHECKING:
     from llmlab.backends.local.scheduler import TokenCounts
 
 SAMPLER_VERSION = 1  # raise it when one seed and body would give another reply, so that stored rows aren't reused
+BATCH_LOGITS = 256  # positions whose logits are held at once: 50 MB for the embedded model
+BATCH_TOKENS = 4096  # whose keys and values are held for that
 
 _loaded_by: set[int] = set()  # the id of the process that has loaded a model, which a forked child inherits
 
@@ -74,13 +77,14 @@ class LocalBackend:
         return list((await self._ready(emit)).prompt(request.body))
 
     async def logits(self, token_ids: Sequence[int], last: int = 1) -> Scores:
+        [logits] = [logits async for logits in self.logits_of_each([(token_ids, last)])]
+        return logits
+
+    async def logits_of_each(self, asked: Iterable[tuple[Sequence[int], int]]) -> AsyncIterator[Scores]:
         model = (await self._ready(ignore)).model
-        count, engine = len(token_ids), model.engine
-        if count > engine.context:
-            raise ContextExceeded(f"The text has {count:,} tokens, and the context holds {engine.context:,}. Cut it.")
-        if not 1 <= last <= count or not all(0 <= token < engine.vocabulary for token in token_ids):
-            raise InputError(f"Logits need {max(last, 1)} or more token ids, each below {engine.vocabulary:,}.")
-        return await asyncio.wrap_future(model.scheduler.logits(token_ids, last))
+        for texts, last in _batches(asked, model.engine):
+            for logits in await asyncio.wrap_future(model.scheduler.logits(texts, last)):
+                yield logits
 
     def token_text(self, token_id: int) -> str:
         return self._model.vocabulary.token_text(token_id)
@@ -131,3 +135,23 @@ class LocalBackend:
             loading.set_result(BodyReader(model, self.order, self._share))
         except BaseException as error:
             loading.set_exception(error)
+
+
+def _batches(
+    asked: Iterable[tuple[Sequence[int], int]], engine: Engine[Any]
+) -> Iterator[tuple[list[Tokens], list[int]]]:
+    """A pass of one short text spends most of its time on fetching the weights."""
+    texts: list[Tokens] = []
+    lasts: list[int] = []
+    for token_ids, last in asked:
+        if (count := len(token_ids)) > engine.context:
+            raise ContextExceeded(f"The text has {count:,} tokens, and the context holds {engine.context:,}. Cut it.")
+        if not 1 <= last <= count or not all(0 <= token < engine.vocabulary for token in token_ids):
+            raise InputError(f"Logits need {max(last, 1)} or more token ids, each below {engine.vocabulary:,}.")
+        if texts and (sum(lasts) + last > BATCH_LOGITS or sum(map(len, texts)) + count > BATCH_TOKENS):
+            yield texts, lasts
+            texts, lasts = [], []
+        texts.append(tuple(token_ids))
+        lasts.append(last)
+    if texts:
+        yield texts, lasts

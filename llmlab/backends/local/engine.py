@@ -18,8 +18,8 @@ class Engine(Protocol[Handle]):
     token_bytes: int  # what the keys and values of one token take
     version: str  # it changes whenever the same tokens could give other logits
 
-    def read(self, prompts: Sequence[Tokens], last: int, on_pass: OnPass) -> list[tuple[Handle, Scores]]:
-        """For each prompt, its sequence and the logits after its `last` final tokens: [last, vocabulary]."""
+    def read(self, prompts: Sequence[Tokens], last: Sequence[int], on_pass: OnPass) -> list[tuple[Handle, Scores]]:
+        """For each prompt, its sequence and the logits after as many final tokens as `last` has for it."""
 
     def step(self, sequences: Sequence[Handle], tokens: Sequence[int]) -> list[tuple[Handle, Scores]]:
         """For each sequence, one that has its token added, and the logits that follow: [vocabulary].

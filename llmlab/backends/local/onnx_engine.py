@@ -49,16 +49,17 @@ class OnnxEngine:
         check_memory("This model", 1.5 * model.weight_bytes)
         return model
 
-    def read(self, prompts: Sequence[Tokens], last: int, on_pass: OnPass) -> list[tuple[Held, Scores]]:
+    def read(self, prompts: Sequence[Tokens], last: Sequence[int], on_pass: OnPass) -> list[tuple[Held, Scores]]:
         sequences, unread = self._pool.place(prompts, last)
         new = [prompt[-count:] for prompt, count in zip(prompts, unread, strict=True)]
-        logits = self._run(sequences, new, last, on_pass)
+        logits = self._run(sequences, new, np.array(last), on_pass)
         self._latest = sequences[-1]
-        return list(zip(sequences, logits.reshape(len(prompts), last, -1), strict=True))
+        return list(zip(sequences, np.split(logits, np.cumsum(last)[:-1]), strict=True))
 
     def step(self, sequences: Sequence[Held], tokens: Sequence[int]) -> list[tuple[Held, Scores]]:
         longer = self._pool.extend(sequences)
-        return list(zip(longer, self._run(longer, [(token,) for token in tokens], 1), strict=True))
+        logits = self._run(longer, [(token,) for token in tokens], np.ones(len(tokens), int))
+        return list(zip(longer, logits, strict=True))
 
     def footprint(self, rows: Sequence[tuple[Tokens, int]]) -> int:
         return distinct_tokens(prompt for prompt, _ in rows) + sum(length for _, length in rows)
@@ -66,7 +67,7 @@ class OnnxEngine:
     def rest(self) -> None:
         self._pool.shrink()
 
-    def _run(self, sequences: list[Held], new: list[Tokens], last: int, on_pass: OnPass | None = None) -> Scores:
+    def _run(self, sequences: list[Held], new: list[Tokens], last: Integers, on_pass: OnPass | None = None) -> Scores:
         """Compute the `new` tokens that end each sequence, and keep the sequences once they are whole."""
         counts = np.array([len(tokens) for tokens in new])
         lengths = np.array([len(sequence.slots) for sequence in sequences])
@@ -76,11 +77,11 @@ class OnnxEngine:
         prompt_lengths = np.array([len(sequence.prompt) for sequence in sequences])
         columns = np.stack([lengths.cumsum() - lengths, lengths, prompt_lengths, lengths])[:, owner]
         columns[-1] -= from_end
-        logits = np.empty((len(new) * last, self.vocabulary), dtype=np.float32)
+        logits = np.empty((last.sum(), self.vocabulary), dtype=np.float32)
         # A token comes after all that it attends to, so passes may end anywhere.
         size, filled = min(PASS_TOKENS, max(PASS_PAIRS // lengths.max(), PASS_TOKENS // 4)), 0
         for part in np.array_split(np.arange(len(tokens)), math.ceil(len(tokens) / size)):
-            wanted = np.flatnonzero(from_end[part] <= last)
+            wanted = np.flatnonzero(from_end[part] <= last[owner[part]])
             self._pass(tokens[part], Queries(slots, *columns[:, part]), wanted, logits[filled : filled + len(wanted)])
             filled += len(wanted)
             if on_pass:

@@ -36,7 +36,7 @@ class Pool:
         self._most_used = 0
         self.buffers = [self._buffer(FIRST_SLOTS) for _ in range(2 * model.layers)]  # keys and values, by layer
 
-    def place(self, prompts: Sequence[Tokens], last: int) -> tuple[list[Held], list[int]]:
+    def place(self, prompts: Sequence[Tokens], last: Sequence[int]) -> tuple[list[Held], list[int]]:
         """Sequences for these prompts, and how many tokens at the end of each are still to be computed: `last` or more.
 
         Each takes the longest opening that it has in common with a held prompt, or with one before it here.
@@ -44,12 +44,12 @@ class Pool:
         known = {_packed(held.prompt): held.slots for held in self._held}
         ordered = sorted(known)  # of all the others, a prompt's neighbours have the most in common with it
         openings = []
-        for prompt in prompts:
+        for prompt, wanted in zip(prompts, last, strict=True):
             key = _packed(prompt)
             at = bisect.bisect(ordered, key)
             neighbours = ordered[max(at - 1, 0) : at + 1]
             shared, source = max(((_common(key, other), other) for other in neighbours), default=(0, b""))
-            openings.append((min(shared, len(prompt) - last), source))
+            openings.append((min(shared, len(prompt) - wanted), source))
             ordered.insert(at, key)
         unread = [len(prompt) - shared for prompt, (shared, _) in zip(prompts, openings, strict=True)]
         fresh = np.split(self._free(sum(unread)), np.cumsum(unread)[:-1])

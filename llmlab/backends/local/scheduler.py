@@ -11,7 +11,6 @@ import math
 import threading
 import time
 from collections import deque
-from collections.abc import Sequence
 from concurrent.futures import CancelledError, Future, InvalidStateError, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -65,9 +64,9 @@ class Scheduler:
                 self._busy = True
                 self._thread.submit(self._turn)
 
-    def logits(self, tokens: Sequence[int], last: int) -> Future[Scores]:
+    def logits(self, texts: list[Tokens], last: list[int]) -> Future[list[Scores]]:
         """Computed between two steps, so that it needn't wait for a sweep to end."""
-        return self._thread.submit(lambda: self._read([tuple(tokens)], last, rows=[])[0][1])
+        return self._thread.submit(lambda: [logits for _, logits in self._read(texts, last, rows=[])])
 
     def _turn(self) -> None:
         try:
@@ -126,7 +125,7 @@ class Scheduler:
         for row in starting:
             rows_of.setdefault(row.prompt, []).append(row)
         with contextlib.suppress(CancelledError):
-            read = self._read(list(rows_of), 1, starting) if starting else []
+            read = self._read(list(rows_of), [1] * len(rows_of), starting) if starting else []
             for rows, (sequence, logits) in zip(rows_of.values(), read, strict=True):
                 self._branches.append(Branch(rows, 0, sequence))
                 self._logits.append(logits[0])
@@ -136,7 +135,7 @@ class Scheduler:
             if not self._waiting[row.prompt]:
                 del self._waiting[row.prompt]
 
-    def _read(self, prompts: list[Tokens], last: int, rows: list[Generation]) -> list[tuple[object, Scores]]:
+    def _read(self, prompts: list[Tokens], last: list[int], rows: list[Generation]) -> list[tuple[object, Scores]]:
         """Tells the `rows` that wait for it how it goes, and gives up if they are all cancelled."""
         before = self.counts.prompt
 

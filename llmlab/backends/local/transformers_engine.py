@@ -68,7 +68,7 @@ class TransformersEngine:
         # Twice their size, since transformers grows a cache by copying it.
         self.token_bytes = max(2 * sum(tensor.nbytes for tensor in stored if tensor is not None), 1)
 
-    def read(self, prompts: Sequence[Tokens], last: int, on_pass: OnPass) -> list[tuple[Member, Scores]]:
+    def read(self, prompts: Sequence[Tokens], last: Sequence[int], on_pass: OnPass) -> list[tuple[Member, Scores]]:
         # Nothing is kept from one call to the next: the model's owner may have trained it in between.
         read: dict[int, tuple[Member, Scores]] = {}
         total = sum(map(len, prompts))
@@ -82,14 +82,14 @@ class TransformersEngine:
             size, parts = PASS_TOKENS if self._plain else width, []
             for start in range(0, width, size):
                 end = min(start + size, width)
-                wanted = end - max(start, width - last)
+                wanted = end - max(start, width - max(last[place] for place in places))
                 before, cohort.lengths = cohort.lengths, [length + end - start for length in cohort.lengths]
                 chunk = [row[start:end] for row in padded]
                 logits, cohort.cache = self._forward(chunk, cohort.cache, cohort.lengths, max(wanted, 1))
                 parts.append(logits[:, : max(wanted, 0)])
                 on_pass(sum(cohort.lengths) - sum(max(length, 0) for length in before), total)
             logits = np.concatenate(parts, axis=1)
-            read |= {place: ((cohort, row), logits[row]) for row, place in enumerate(places)}
+            read |= {place: ((cohort, row), logits[row, -last[place] :]) for row, place in enumerate(places)}
         return [read[place] for place in range(len(prompts))]
 
     def step(self, sequences: Sequence[Member], tokens: Sequence[int]) -> list[tuple[Member, Scores]]:

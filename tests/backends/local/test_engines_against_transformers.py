@@ -57,7 +57,7 @@ def reference(source):
 
 
 @torch.no_grad()
-def assert_matches(source, engine, new_tokens=36):
+def assert_matches(source, engine, new_tokens=68):
     model, backend = reference(source), LocalBackend(source, engine=engine)
     prompts = [encode(backend, text) for text in PROMPTS]
 
@@ -80,9 +80,10 @@ def assert_matches(source, engine, new_tokens=36):
     # Cached steps in a batch of mixed lengths, whose sequences fork, end and change places.
     asyncio.run(backend.logits([1]))
     running = load(source, engine, None, ignore).engine
-    read = running.read([tuple(tokens) for tokens in prompts], 1, lambda *_: None)
-    for tokens, (_, logits) in zip(prompts, read, strict=True):
-        np.testing.assert_allclose(logits, expected(tokens)[-1:], atol=1e-3, rtol=0)
+    last = [1 + len(tokens) // 2 for tokens in prompts]
+    read = running.read([tuple(tokens) for tokens in prompts], last, lambda *_: None)
+    for tokens, count, (_, logits) in zip(prompts, last, read, strict=True):
+        np.testing.assert_allclose(logits, expected(tokens)[-count:], atol=1e-3, rtol=0)
     sequences, handles = prompts, [handle for handle, _ in read]
     for parents in ([0, 1, 2, 3], [3, 0, 0, 2, 3], [4, 1, 2], [2, 1]):
         sequences = [[*sequences[parent], 40 + n] for n, parent in enumerate(parents)]

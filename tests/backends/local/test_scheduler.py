@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from llmlab import Lab, raw
 from llmlab.backends.local import LocalBackend, onnx_engine, pool, scheduler
+from llmlab.backends.local.attention import REPLY_BLOCK
 from llmlab.backends.local.checkpoint import Checkpoint
 from llmlab.backends.local.loading import load
 from llmlab.backends.local.onnx_engine import OnnxEngine
@@ -127,18 +128,31 @@ def test_logits_are_the_same_to_the_bit_in_any_company(tmp_path, kv_heads):
     prompts = [(*opening[:shared], *random.integers(0, 256, own).tolist()) for shared, own in cuts]
 
     def logits(prompts, copies):
-        read = engine.read(prompts, 1, lambda *_: None)
+        read = engine.read(prompts, [1] * len(prompts), lambda *_: None)
         sequences = [sequence for sequence, _ in read for _ in range(copies)]
         found = [[following[0] for _, following in read]]
-        for step in range(35):
+        for step in range(REPLY_BLOCK + 3):
             stepped = engine.step(sequences, [step + n % copies for n in range(len(sequences))])
             sequences = [sequence for sequence, _ in stepped]
             found.append([following for _, following in stepped[::copies]])
-        engine.read([(256,)], 1, lambda *_: None)  # so that nothing is left for the next call
+        engine.read([(256,)], [1], lambda *_: None)  # so that nothing is left for the next call
         return np.array(found)
 
     alone = np.concatenate([logits([prompt], 1) for prompt in prompts], axis=1)
     np.testing.assert_array_equal(logits(prompts, 7), alone)
+
+
+def test_texts_that_are_read_together_get_the_logits_that_they_would_alone(tiny):
+    random = np.random.default_rng(0)
+    opening = random.integers(0, 256, 150).tolist()
+    texts = [[*opening[:shared], *random.integers(0, 256, 1 + shared % 37).tolist()] for shared in range(0, 150, 5)]
+    asked = [(text, int(random.integers(len(text))) + 1) for text in [*texts, *texts[:5]]]
+
+    async def together():
+        return [logits async for logits in tiny.logits_of_each(asked)]
+
+    for one, found in zip(asked, asyncio.run(together()), strict=True):
+        np.testing.assert_array_equal(found, asyncio.run(tiny.logits(*one)))
 
 
 def test_weights_in_16_bits_are_computed_with_in_32(tmp_path):
