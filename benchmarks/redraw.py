@@ -20,6 +20,7 @@ DRAGS = {
     "temperature": ("temperature", {}),
     "top_p": ("top_p", {}),
     "top_p at temperature 0.7": ("top_p", {"temperature": 0.7}),
+    "temperature, top_p on": ("temperature", {"top_p": 0.9}),
     "temperature, top_k and top_p on": ("temperature", {"top_k": 50, "top_p": 0.9}),
 }
 

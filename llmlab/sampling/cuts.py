@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from llmlab.sampling.declaration import CUT, Scores, declared, softmax
+from llmlab.sampling.declaration import ALL, CUT, Places, Scores, declared, softmax
 from llmlab.sampling.history import History
 from llmlab.sampling.parameter import Parameter
 
@@ -27,7 +27,7 @@ _USUAL_TAIL = 1000  # what top_p cuts seldom weighs more than this many of the l
         follows_rule=False,
         always_sent=True,
     ),
-    ignores_ids=True,
+    rescales=True,
     greedy=0,
 )
 def temperature(scores: Scores, degrees: float, history: History) -> Scores:
@@ -56,12 +56,11 @@ def temperature(scores: Scores, degrees: float, history: History) -> Scores:
         grid=(0.1, 0.3, 0.5, 0.7, 0.9, 1),
     ),
     truncates=True,
-    ignores_ids=True,
     leaves_one=1e-6,  # no vocabulary is so large that its likeliest token has less
 )
-def top_p(scores: Scores, mass: float, history: History) -> Scores:
+def top_p(scores: Scores, mass: float, history: History) -> Places:
     if mass >= 1:
-        return scores
+        return ALL
     weights = scores - scores.max()
     total = float(np.exp(weights, out=weights).sum())
     wanted = total * mass * (1 - 1e-6)  # the tolerance lets 0.6 + 0.3 reach 0.9
@@ -85,13 +84,12 @@ def top_p(scores: Scores, mass: float, history: History) -> Scores:
         grid=(1, 2, 5, 10, 20, 50, 100),
     ),
     truncates=True,
-    ignores_ids=True,
     greedy=1,
     leaves_one=1,
 )
-def top_k(scores: Scores, count: int, history: History) -> Scores:
+def top_k(scores: Scores, count: int, history: History) -> Places:
     if count >= len(scores):
-        return scores
+        return ALL
     # Each of `count` slices has a token this good, so the worse ones need no sorting to be cut.
     bound = np.maximum.reduceat(scores, np.arange(count) * (len(scores) // count)).min()
     return _best_of(scores, np.flatnonzero(scores >= bound), count)
@@ -109,15 +107,14 @@ def top_k(scores: Scores, count: int, history: History) -> Scores:
         grid=(0, 0.02, 0.05, 0.1, 0.2, 0.4),
     ),
     truncates=True,
-    ignores_ids=True,
     greedy=1,
     leaves_one=1,
 )
-def min_p(scores: Scores, fraction: float, history: History) -> Scores:
+def min_p(scores: Scores, fraction: float, history: History) -> Places:
     if fraction == 0:
-        return scores
+        return ALL
     # The tolerance lets 0.3 count as half of 0.6.
-    return _only(scores, np.flatnonzero(scores - scores.max() >= math.log(fraction) * (1 + 1e-6)))
+    return np.flatnonzero(scores - scores.max() >= math.log(fraction) * (1 + 1e-6))
 
 
 @declared(
@@ -134,14 +131,13 @@ def min_p(scores: Scores, fraction: float, history: History) -> Scores:
         folded=True,
     ),
     truncates=True,
-    ignores_ids=True,
     moves_best=True,
     needs_tail=True,
     leaves_one=1e-6,
 )
-def typical_p(scores: Scores, mass: float, history: History) -> Scores:
+def typical_p(scores: Scores, mass: float, history: History) -> Places:
     if mass >= 1:
-        return scores
+        return ALL
     # The floor spares the sums from infinities, and is so low that a token there has probability 0.
     shifted = np.maximum(scores - scores.max(), np.float32(-200))
     weights = np.exp(shifted)
@@ -156,7 +152,9 @@ def typical_p(scores: Scores, mass: float, history: History) -> Scores:
     edge = edge[np.argsort(distance[edge], kind="stable")]
     lacking = reached[-1] * mass - (reached[last - 1] if last else 0)
     count = int(weights[edge].cumsum(dtype=np.float64).searchsorted(lacking, side="right")) + 1
-    return _only(scores, np.concatenate([np.flatnonzero(band < last), edge[:count]]))
+    kept = band < last
+    kept[edge[:count]] = True
+    return np.flatnonzero(kept)
 
 
 @declared(
@@ -170,13 +168,12 @@ def typical_p(scores: Scores, mass: float, history: History) -> Scores:
         folded=True,
     ),
     truncates=True,
-    ignores_ids=True,
     needs_tail=True,
     leaves_one=1e-4,
 )
-def top_n_sigma(scores: Scores, deviations: float, history: History) -> Scores:
+def top_n_sigma(scores: Scores, deviations: float, history: History) -> Places:
     in_play = scores if scores.min() > CUT else scores[scores > CUT]
-    return _only(scores, np.flatnonzero(scores >= scores.max() - deviations * in_play.std()))
+    return np.flatnonzero(scores >= scores.max() - deviations * in_play.std())
 
 
 @declared(
@@ -203,33 +200,25 @@ def top_n_sigma(scores: Scores, deviations: float, history: History) -> Scores:
         folded=True,
     ),
     truncates=True,
-    ignores_ids=True,
     moves_best=True,
     needs_tail=True,
     by_chance=True,
     extremes=({"xtc_probability": 1, "xtc_threshold": 0.02},),
 )
-def xtc(scores: Scores, chance: float, history: History, xtc_threshold: float) -> Scores:
+def xtc(scores: Scores, chance: float, history: History, xtc_threshold: float) -> Places:
     # The tolerance lets 0.1 reach 0.1.
     top = np.flatnonzero((softmax(scores) >= xtc_threshold * (1 - 1e-6)) & (scores > CUT))
     if len(top) < 2:
-        return scores
-    scores = scores.copy()
-    scores[top[np.argsort(-scores[top], kind="stable")[:-1]]] = CUT
-    return scores
+        return ALL
+    return np.delete(np.arange(len(scores)), top[np.argsort(-scores[top], kind="stable")[:-1]])
 
 
-def _best_of(scores: Scores, tokens: NDArray[np.intp], count: int) -> Scores:
-    """Keep the `count` best of these tokens, and of equal ones the first."""
-    if count < len(tokens):
-        theirs = scores[tokens]
-        lowest = np.partition(theirs, -count)[-count]
-        better = tokens[theirs > lowest]
-        tokens = np.concatenate([better, tokens[theirs == lowest][: count - len(better)]])
-    return _only(scores, tokens)
-
-
-def _only(scores: Scores, tokens: NDArray[np.intp]) -> Scores:
-    kept = np.full_like(scores, CUT)
-    kept[tokens] = scores[tokens]
-    return kept
+def _best_of(scores: Scores, places: NDArray[np.intp], count: int) -> Places:
+    """The `count` best in these places, and of equal ones the first."""
+    if count >= len(places):
+        return places
+    theirs = scores[places]
+    lowest = np.partition(theirs, -count)[-count]
+    kept = theirs > lowest
+    kept[np.flatnonzero(theirs == lowest)[: count - np.count_nonzero(kept)]] = True
+    return np.compress(kept, places)

@@ -12,9 +12,11 @@ from numpy.typing import NDArray
 from llmlab.sampling.parameter import Listing, Parameter
 
 Scores = NDArray[np.float32]
+Places = NDArray[np.intp] | slice  # among some scores, in their order
+ALL = slice(None)
 CUT = np.float32(-np.inf)
 
-StageFunction = Callable[..., Scores]  # (scores, value, history), then its knobs, `state` and `random` by name
+StageFunction = Callable[..., Any]  # (scores, value, history), then its knobs, `state` and `random` by name
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -28,9 +30,9 @@ class Stage:
     function: StageFunction
     parameter: Parameter | Listing
     knobs: tuple[Parameter | Listing, ...] = ()  # they take their defaults while it is on
-    truncates: bool = False  # it cuts tokens by how likely they are
+    truncates: bool = False  # it cuts tokens by how likely they are, and its function gives the Places that it keeps
     penalises: bool = False  # it moves single tokens, which it knows by id
-    ignores_ids: bool = False  # it goes by the scores alone, so it needn't be shown the tokens that are cut
+    rescales: bool = False  # it does the same to every score
     moves_best: bool = False  # the likeliest token may not stay so
     needs_tail: bool = False  # the likeliest tokens' scores alone don't tell what it does
     by_chance: bool = False  # its value is the chance that it runs at a step
@@ -70,8 +72,9 @@ class Stage:
             return bool(value)
         return value not in (None, self.parameter.neutral) and self.parameter.accepts(value)
 
-    def __call__(self, *arguments: Any, **keywords: Any) -> Scores:
-        return self.function(*arguments, **keywords)
+    def __call__(self, scores: Scores, *arguments: Any, **keywords: Any) -> Scores:
+        result = self.function(scores, *arguments, **keywords)
+        return spread(scores[result], result, len(scores)) if self.truncates else result
 
     def __repr__(self) -> str:
         return f"<Stage {self.name}>"
@@ -87,3 +90,12 @@ def softmax(scores: Scores) -> Scores:
     weights: Scores = np.exp(scores - scores.max())
     weights /= weights.sum()
     return weights
+
+
+def spread(values: Scores, places: Places, size: int, elsewhere: float = -np.inf) -> Scores:
+    """These values in their places among `size`."""
+    if len(values) == size:
+        return values
+    whole = np.full(size, elsewhere, values.dtype)
+    whole[places] = values
+    return whole

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from llmlab.sampling.declaration import CUT, Scores, Stage, softmax
+from llmlab.sampling.declaration import ALL, CUT, Places, Scores, Stage, softmax, spread
 from llmlab.sampling.history import History
 from llmlab.sampling.orders import Order, order_of
 
@@ -22,29 +22,26 @@ class Left(NamedTuple):
 
     scores: Scores
     size: int  # of the vocabulary
-    tokens: NDArray[np.intp] | slice = slice(None)  # in the order of their ids
+    tokens: Places = ALL
 
-    def spread(self, values: Scores, elsewhere: np.float32) -> Scores:
-        """These tokens' values in their places in the vocabulary."""
-        if len(values) == self.size:
-            return values
-        whole = np.full(self.size, elsewhere)
-        whole[self.tokens] = values
-        return whole
+    @property
+    def all_scores(self) -> Scores:
+        return spread(self.scores, self.tokens, self.size)
 
     def token(self, place: int) -> int:
         return place if isinstance(self.tokens, slice) else int(self.tokens[place])
 
     def after(self, stage: Stage, params: Params, history: History, seed: int) -> "Left":
-        if not stage.ignores_ids:
-            return Left(apply(stage, self.spread(self.scores, CUT), params, history, seed), self.size)
-        scores = apply(stage, self.scores, params, history, seed)
-        if isinstance(self.tokens, slice) and (stage.truncates or stage.is_greedy(params)):
-            is_left = scores > CUT
-            if np.count_nonzero(is_left) < self.size // 4:  # or picking them out would not pay
-                tokens = np.flatnonzero(is_left)
-                return Left(scores[tokens], self.size, tokens)
-        return Left(scores, self.size, self.tokens)
+        if stage.truncates:
+            asked = _asked(stage, params, history, seed)
+            return self._only(stage.function(self.scores, params[stage.name], history, **asked))
+        if not stage.rescales:  # it may know tokens by their ids, or bring some back
+            return Left(apply(stage, self.all_scores, params, history, seed), self.size)
+        left = self._only(self.scores.argmax(0, keepdims=True)) if stage.is_greedy(params) else self
+        return left._replace(scores=apply(stage, left.scores, params, history, seed))
+
+    def _only(self, places: Places) -> "Left":
+        return Left(self.scores[places], self.size, places if isinstance(self.tokens, slice) else self.tokens[places])
 
 
 class Way(NamedTuple):
@@ -56,7 +53,7 @@ class Way(NamedTuple):
     @property
     def final(self) -> Scores:
         last = self.left[-1]
-        return last.spread(softmax(last.scores), np.float32(0))
+        return spread(softmax(last.scores), last.tokens, last.size, 0)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +91,7 @@ class Distribution:
     @functools.cached_property
     def _alive(self) -> list[NDArray[np.bool_]]:
         """The tokens that may be left before the first stage, and after each."""
-        by_stage = zip(*([left.spread(left.scores, CUT) for left in way.left] for way in self._ways), strict=True)
+        by_stage = zip(*([left.all_scores for left in way.left] for way in self._ways), strict=True)
         return [functools.reduce(np.maximum, scores) > CUT for scores in by_stage]
 
     def cut_by(self, token_id: int) -> str | None:
@@ -141,7 +138,12 @@ def sample(logits: ArrayLike, params: Params, history: History, seed: int, order
 
 
 def apply(stage: Stage, scores: Scores, params: Params, history: History, seed: int = 0) -> Scores:
-    """Run one stage, with whichever of its knobs, a state and a random generator its function asks for."""
+    """Run one stage."""
+    return stage(scores, params[stage.name], history, **_asked(stage, params, history, seed))
+
+
+def _asked(stage: Stage, params: Params, history: History, seed: int) -> dict[str, Any]:
+    """Whichever of its knobs, a state and a random generator a stage's function asks for."""
     given: dict[str, Any] = {
         knob.name: knob.default if params.get(knob.name) is None else params[knob.name] for knob in stage.knobs
     }
@@ -149,7 +151,7 @@ def apply(stage: Stage, scores: Scores, params: Params, history: History, seed: 
         given["state"] = history.states.setdefault(stage.name, {})
     if "random" in stage.arguments:
         given["random"] = _generator(stage, history, seed)
-    return stage(scores, params[stage.name], history, **given)
+    return given
 
 
 def keeps_state(order: Order, params: Params) -> bool:

@@ -1,3 +1,4 @@
+import functools
 import math
 from collections import Counter
 from dataclasses import replace
@@ -123,13 +124,18 @@ def test_agrees_with_the_definitions(order, logits, params, prompt, generated, s
     assert given_logits.tolist() == logits
 
 
+def on_every_token(stage):
+    function = functools.wraps(stage.function)(lambda *arguments, **keywords: stage(*arguments, **keywords))
+    return replace(stage, function=function, truncates=False, rescales=False)
+
+
 @pytest.mark.parametrize("order", ORDERS)
 @settings(max_examples=60)
 @given(params=parameters, count=st.integers(1, 3000), seed=st.integers(0, 2**32))
 def test_leaving_out_the_cut_tokens_changes_no_draw(order, params, count, seed):
     logits = np.random.default_rng(seed).normal(0, 3, 4000).round(1).astype(np.float32)
     params, history = params | {"top_k": count}, History([1, 2, 1], [2, 3], Letters())
-    on_all = Order(order, (), tuple(replace(stage, ignores_ids=False) for stage in ORDERS[order]))
+    on_all = Order(order, (), tuple(map(on_every_token, ORDERS[order])))
     expected = explain(logits, params, history, on_all).final
     assert explain(logits, params, history, order).final == pytest.approx(expected, abs=1e-5)
     assert sample(logits, params, history, seed, order) == sample(logits, params, history, seed, on_all)
