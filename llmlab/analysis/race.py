@@ -87,7 +87,9 @@ class Duel:
         """The same for other prompts like these, of which each prompt is one draw however many samples it has."""
         place = np.unique(self.prompt, return_inverse=True)[1]
         gaps = _at_best(self.theirs, self.ours)[: len(place)]
-        return upper_bound(np.bincount(place, gaps) / np.bincount(place), self.race.even_alpha, self.race.margin)
+        pairs = np.bincount(place)
+        alpha = self.alpha if (pairs == 1).all() and not self.is_exact else self.race.even_alpha
+        return upper_bound(np.bincount(place, gaps) / pairs, alpha, self.race.margin)
 
     @cached_property
     def doubt(self) -> float:

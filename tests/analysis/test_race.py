@@ -72,6 +72,12 @@ def test_a_leader_is_settled_just_when_the_doubts_add_up_to_less_than_the_error_
     assert all(duel.is_settled for duel in duels) == (sum(duel.doubt for duel in duels) < 0.05)
 
 
+def test_a_verdict_from_one_sample_of_each_prompt_holds_for_the_task():
+    scores, nobody = np.repeat([[1.0], [1], [0], [0], [0]], 90, axis=1), np.zeros(5, int)
+    tied = Race(scores, scores >= 0, np.arange(90), 0.05, nobody > 0, nobody).duels(0)[1]
+    assert tied.high_on_task == tied.high < 0.05 < -tied.low
+
+
 @given(st.integers(1, 200), st.floats(0, 500))
 def test_rounds_grow_and_go_through_a_few_prompts_whole(prompts, lacking):
     counts = list(itertools.accumulate(range(40), lambda count, _: next_count(count, prompts, lacking), initial=0))
