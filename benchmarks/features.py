@@ -1,6 +1,6 @@
 """Each feature through the API, the panel and the command line, on a small and a large file of prompts.
 
-The server is a stub that answers at once, in a process of its own, so the seconds are llmlab's own. The store is new
+The server is a stub that answers at once, in a process of its own, though on the same cores. The store is new
 each time. The command line also starts Python, and writes the rows, a plot and a report.
 """
 
@@ -11,12 +11,13 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 from contextlib import chdir
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from benchmarks.dispatch import served
+from benchmarks.metrics import timed
 from benchmarks.tune import SUMS
 from llmlab import Lab, Run, Settings, judge, majority, matches, pass_at, prefer, read_prompts
 from llmlab.views.figures import png
@@ -129,9 +130,7 @@ def through_cli(url, feature):
 
 
 def seconds(work, *arguments):
-    start = time.perf_counter()
-    work(*arguments)
-    return time.perf_counter() - start
+    return timed(partial(work, *arguments))[0]
 
 
 def measure(url, prompts):

@@ -173,14 +173,19 @@ def next_round(
     certain, and its rows pair with any sample's.
     """
     reach = [count if count < cap else math.inf for count, cap in zip(counts, most, strict=True)]
-    usual, smallest = list(counts), list(counts)
-    for rival, duel in duels.items():
-        if (pairs := min(reach[rival], reach[leader])) < math.inf and not (duel.is_settled or duel.is_blocked):
-            # No round more than triples the pairs, since the lead may change.
-            for after, lacking in ((usual, min(duel.pairs_lacking, 2 * pairs)), (smallest, 0)):
+
+    def grown(most_growth: int) -> list[int]:
+        after = list(counts)
+        for rival, duel in duels.items():
+            if (pairs := min(reach[rival], reach[leader])) < math.inf and not (duel.is_settled or duel.is_blocked):
+                wanted = next_count(int(pairs), prompts, min(duel.pairs_lacking, most_growth * pairs))
                 for side in (rival, leader):
-                    after[side] = max(after[side], min(next_count(int(pairs), prompts, lacking), most[side]))
-    return usual if sum(usual) <= max_rows else smallest
+                    after[side] = max(after[side], min(wanted, most[side]))
+        return after
+
+    # No round more than triples the pairs, since the lead may change. Near the limit, the smallest one may still fit.
+    usual = grown(2)
+    return usual if sum(usual) <= max_rows else grown(0)
 
 
 def levelling(values: Floats, group: Ints, prompt: Ints, groups: int) -> Floats:
